@@ -1,0 +1,118 @@
+package dlock
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/dlock/dlock/internal/driver"
+	"github.com/dlock/dlock/internal/keeper"
+	"github.com/dlock/dlock/internal/printable"
+)
+
+// Every error of this package is an [*Error] that matches one of these with
+// [errors.Is].
+var (
+	// ErrBusy means that the lock was not acquired in the time allowed.
+	ErrBusy = driver.ErrBusy
+
+	// ErrLost means that a lease ended without being unlocked, so that another
+	// may hold the lock.
+	ErrLost = driver.ErrLost
+
+	// ErrUnavailable means that the store could not be reached, or turned the
+	// client away.
+	ErrUnavailable = driver.ErrUnavailable
+
+	// ErrUnsupported means that this store cannot do what was asked.
+	ErrUnsupported = driver.ErrUnsupported
+
+	// ErrInvalid means that a name, option, URL or handle is wrong.
+	ErrInvalid = driver.ErrInvalid
+
+	// ErrClosed means that the client has been closed.
+	ErrClosed = driver.ErrClosed
+)
+
+// An Error says what went wrong, and with which lock.
+type Error struct {
+	Name   string // empty if the error concerns no one lock
+	Holder string // with ErrBusy, the holder's Owner label, if it is known
+
+	kind  error
+	cause error
+	text  string
+}
+
+func (e *Error) Error() string { return "dlock: " + e.text }
+
+// Unwrap returns one of the package's six errors and, if there is one, the
+// cause: the context's error, or that of the store's client.
+func (e *Error) Unwrap() []error {
+	if e.cause == nil {
+		return []error{e.kind}
+	}
+	return []error{e.kind, e.cause}
+}
+
+func errorf(kind error, name, format string, args ...any) *Error {
+	return &Error{Name: name, kind: kind, text: fmt.Sprintf(format, args...)}
+}
+
+func closedError(name string) *Error { return errorf(ErrClosed, name, "the client is closed") }
+
+// explain turns an error from the keeper or a driver into an *Error.
+func explain(name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	if refusal, ok := errors.AsType[*driver.Refusal](err); ok {
+		return &Error{Name: name, kind: refusal.Kind, cause: refusal.Err, text: printable.Text(refusal.Error())}
+	}
+	f, ok := errors.AsType[*keeper.Failure](err)
+	if !ok {
+		f = &keeper.Failure{Kind: ErrUnavailable, Err: err}
+	}
+
+	e := &Error{Name: name, Holder: f.Holder.Owner, kind: f.Kind, cause: f.Err}
+	switch {
+	case errors.Is(f.Kind, ErrClosed):
+		return closedError(name)
+	case errors.Is(f.Kind, ErrBusy):
+		e.text = describeBusy(name, f)
+	case errors.Is(f.Kind, ErrLost):
+		e.text = fmt.Sprintf("lost %q", name)
+	case name == "":
+		e.text = "the store is unavailable"
+	default:
+		e.text = fmt.Sprintf("the store is unavailable for %q", name)
+	}
+	if f.Err != nil {
+		e.text += ": " + f.Err.Error()
+	}
+	// Labels, reasons and a server's messages are other people's text.
+	e.text = printable.Text(e.text)
+	return e
+}
+
+func describeBusy(name string, f *keeper.Failure) string {
+	var text strings.Builder
+	switch holder := f.Holder; {
+	case holder.Foreign:
+		fmt.Fprintf(&text, "%q is held by another program", name)
+	case holder.Owner != "":
+		fmt.Fprintf(&text, "%q is held by %s", name, holder.Owner)
+	case f.Err != nil:
+		fmt.Fprintf(&text, "%q was not acquired", name)
+	default:
+		fmt.Fprintf(&text, "%q is held", name)
+	}
+	if f.Holder.Age >= time.Second {
+		fmt.Fprintf(&text, " for %v", f.Holder.Age.Truncate(time.Second))
+	}
+	if f.Waiters > 0 {
+		fmt.Fprintf(&text, ", with %d waiting", f.Waiters)
+	}
+	return text.String()
+}

@@ -1,0 +1,157 @@
+package dlock
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/dlock/dlock/internal/driver"
+	"github.com/dlock/dlock/internal/keeper"
+)
+
+// turns is the queue of a lease's re-entries. They are admitted by the same
+// rule as tickets, so those that fan out from one lease exclude each other.
+type turns struct {
+	inside  []*Lease
+	waiting []turn
+}
+
+type turn struct {
+	lease *Lease
+	come  chan struct{}
+}
+
+// reenter takes a turn under l. It returns nil, nil if l has been unlocked.
+func (l *Lease) reenter(ctx context.Context, s *settings, work context.CancelCauseFunc) (*Lease, error) {
+	h := l.hold
+	_ = h.check()
+	// Before h.mu is taken, since ctx.Err may need it.
+	ended := keeper.ContextError(ctx)
+	inner := h.newLease(ctx, l, s, work)
+	come := make(chan struct{})
+
+	h.mu.Lock()
+	err := l.refuse(s, ended)
+	if err != nil || l.state == unlocked {
+		h.mu.Unlock()
+		inner.cancel(nil)
+		return nil, err
+	}
+	l.turns.waiting = append(l.turns.waiting, turn{inner, come})
+	l.turns.advance()
+	admitted := inner.state != queued
+	h.mu.Unlock()
+	if admitted {
+		return inner, nil
+	}
+
+	select {
+	case <-come:
+	case <-time.After(s.Wait):
+	case <-ctx.Done():
+	case <-inner.ctx.Done():
+	}
+	return inner.settle(ctx)
+}
+
+// refuse returns why l cannot be re-entered, if there is a reason.
+func (l *Lease) refuse(s *settings, ended error) error {
+	h := l.hold
+	switch {
+	case h.loss != nil && (l.state == locked || l.result != nil):
+		return h.loss
+	case l.state == unlocked:
+		return nil
+	case h.closed:
+		return closedError(s.Name)
+	case l.mode != driver.Exclusive && (s.Mode != l.mode || s.Limit != l.limit):
+		return errorf(ErrInvalid, s.Name, "this call chain holds %q %s, and cannot also take it %s; unlock it first",
+			s.Name, describeMode(l.mode, l.limit), describeMode(s.Mode, s.Limit))
+	case ended != nil:
+		return explain(s.Name, &keeper.Failure{Kind: ErrBusy, Err: ended})
+	}
+	return nil
+}
+
+// settle ends the wait of a re-entry, whichever way it went.
+func (l *Lease) settle(ctx context.Context) (*Lease, error) {
+	h := l.hold
+	_ = h.check()
+	ended := keeper.ContextError(ctx)
+	h.mu.Lock()
+	if l.state != queued {
+		h.mu.Unlock()
+		return l, nil
+	}
+	err := h.loss
+	if h.closed {
+		err = closedError(h.name())
+	} else if err == nil {
+		err = &Error{
+			Name: h.name(), Holder: h.kept.Ticket().Owner, kind: ErrBusy, cause: ended,
+			text: describeBusy(h.name(), &keeper.Failure{Holder: driver.Entry{Owner: "another re-entry of the same lease"}}),
+		}
+	}
+	l.cancel(nil)
+	last := l.unlock()
+	h.mu.Unlock()
+	if last {
+		_ = h.release(ctx)
+	}
+	return nil, err
+}
+
+// advance admits the re-entries whose turn has come.
+func (t *turns) advance() {
+	for len(t.waiting) > 0 {
+		next := t.waiting[0]
+		var ahead driver.Ahead
+		if len(t.inside) > 0 {
+			ahead[t.inside[0].mode] = len(t.inside)
+		}
+		// However large the limit, re-entries have only one permit between them.
+		if !driver.Admits(next.lease.mode, 1, ahead) || next.lease.hold.loss != nil || next.lease.hold.closed {
+			return
+		}
+		t.waiting, t.inside = t.waiting[1:], append(t.inside, next.lease)
+		next.lease.admit()
+		close(next.come)
+	}
+}
+
+func (l *Lease) admit() {
+	l.state = locked
+	if l.minimum > 0 {
+		l.keepUntil = time.Now().Add(l.minimum)
+	}
+}
+
+// unlock marks l unlocked, and reports whether it was the last of its hold. A
+// lease keeps its turn until its own re-entries are unlocked too.
+func (l *Lease) unlock() (last bool) {
+	l.state = unlocked
+	if l.keepUntil.After(l.hold.keepUntil) {
+		l.hold.keepUntil = l.keepUntil
+	}
+	for ; l.state == unlocked && len(l.turns.inside)+len(l.turns.waiting) == 0; l = l.parent {
+		if l.parent == nil {
+			return true
+		}
+		t := &l.parent.turns
+		t.inside = slices.DeleteFunc(t.inside, func(other *Lease) bool { return other == l })
+		t.waiting = slices.DeleteFunc(t.waiting, func(other turn) bool { return other.lease == l })
+		t.advance()
+	}
+	return false
+}
+
+// walk calls fn for l and each re-entry below it.
+func (l *Lease) walk(fn func(*Lease)) {
+	fn(l)
+	for _, inner := range l.turns.inside {
+		inner.walk(fn)
+	}
+	for _, turn := range l.turns.waiting {
+		fn(turn.lease)
+	}
+}

@@ -1,0 +1,171 @@
+package dlock
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dlock/dlock/internal/driver"
+	"github.com/dlock/dlock/internal/keeper"
+)
+
+// watchInterval is how often Watch reads the store.
+const watchInterval = 250 * time.Millisecond
+
+// Mode is how a lock is held: "exclusive", "shared" or "counted".
+type Mode string
+
+// The modes, which [Shared] and [Limit] choose between.
+const (
+	ModeExclusive Mode = "exclusive"
+	ModeShared    Mode = "shared"
+	ModeCounted   Mode = "counted"
+)
+
+func modeOf(mode driver.Mode) Mode { return Mode(mode.String()) }
+
+func describeMode(mode driver.Mode, limit int) string {
+	if mode == driver.Counted {
+		return fmt.Sprintf("with a limit of %d", limit)
+	}
+	return "in " + mode.String() + " mode"
+}
+
+// A Status is who held a lock and who waited for it, in order of arrival, when
+// the store was asked. It is for people to read, and guards nothing.
+type Status struct {
+	Name    string
+	Holders []Ticket
+	Waiters []Ticket
+}
+
+// A Ticket is a holder or a waiter. What the store does not know is zero.
+type Ticket struct {
+	Owner   string
+	Mode    Mode
+	Limit   int           // in counted mode
+	Token   int64         // of a holder
+	Since   time.Time     // when it was granted or began to wait, by this machine's clock
+	Left    time.Duration // until it expires, unless it is renewed
+	Foreign bool          // it belongs to a program other than dlock
+	Broken  string        // who broke it and why, if it has yet to let go
+}
+
+func statusOf(q driver.Queue) Status {
+	return Status{Name: q.Name, Holders: ticketsOf(q.Holders), Waiters: ticketsOf(q.Waiters)}
+}
+
+func ticketsOf(entries []driver.Entry) []Ticket {
+	now := time.Now().Round(0)
+	tickets := make([]Ticket, len(entries))
+	for i, e := range entries {
+		tickets[i] = Ticket{
+			Owner: e.Owner, Mode: modeOf(e.Mode), Limit: e.Limit, Token: e.Token,
+			Left: e.Left, Foreign: e.Foreign, Broken: e.Broken,
+		}
+		if e.Age > 0 {
+			tickets[i].Since = now.Add(-e.Age)
+		}
+	}
+	return tickets
+}
+
+// Status returns who holds name and who waits for it.
+func (c *Client) Status(ctx context.Context, name string) (Status, error) {
+	q, err := c.inspect(ctx, name)
+	return statusOf(q), err
+}
+
+func (c *Client) inspect(ctx context.Context, name string) (q driver.Queue, err error) {
+	if err := checkName(name); err != nil {
+		return q, err
+	}
+	err = c.admin(ctx, name, func(ctx context.Context, admin driver.Admin) error {
+		return keeper.Insist(ctx, func(ctx context.Context) error {
+			q, err = admin.Inspect(ctx, name)
+			return err
+		})
+	})
+	q.Name = name
+	return q, err
+}
+
+func (c *Client) admin(ctx context.Context, name string, fn func(context.Context, driver.Admin) error) error {
+	if err := c.enter(name); err != nil {
+		return err
+	}
+	defer c.calls.Done()
+	return explain(name, c.keeper.Admin(ctx, fn))
+}
+
+// List returns the status of every lock in use whose name starts with prefix,
+// sorted by name. The prefix is plain text, not a pattern. The store is read a
+// page at a time, so the result is not of a single moment.
+func (c *Client) List(ctx context.Context, prefix string) ([]Status, error) {
+	if strings.Trim(prefix, " ") != "" {
+		if err := checkText("the prefix", prefix, driver.MaxName); err != nil {
+			return nil, errorf(ErrInvalid, "", "%v", err)
+		}
+	}
+	var list []Status
+	err := c.admin(ctx, "", func(ctx context.Context, admin driver.Admin) error {
+		return admin.List(ctx, prefix, func(q driver.Queue) {
+			if len(q.Holders)+len(q.Waiters) > 0 {
+				list = append(list, statusOf(q))
+			}
+		})
+	})
+	if err != nil {
+		return nil, err
+	}
+	slices.SortFunc(list, func(a, b Status) int { return strings.Compare(a.Name, b.Name) })
+	return slices.CompactFunc(list, func(a, b Status) bool { return a.Name == b.Name }), nil
+}
+
+// Watch yields the status of name at once, and again whenever its holders have
+// changed, until ctx ends. It looks four times a second, so it can miss a
+// shorter hold.
+//
+// When the store becomes unreachable it yields [ErrUnavailable] once, and
+// carries on if the loop does. Any other error is the last thing it yields.
+func (c *Client) Watch(ctx context.Context, name string) iter.Seq2[Status, error] {
+	return func(yield func(Status, error) bool) {
+		var (
+			shown   []driver.Entry
+			current bool // shown is what was last yielded
+			failing bool
+		)
+		for {
+			q, err := c.inspect(ctx, name)
+			switch {
+			case ctx.Err() != nil:
+				return
+			case err != nil && !errors.Is(err, ErrUnavailable):
+				yield(Status{Name: name}, err)
+				return
+			case err != nil:
+				if !failing && !yield(Status{Name: name}, err) {
+					return
+				}
+			case !current || !slices.EqualFunc(shown, q.Holders, sameHold):
+				if !yield(statusOf(q), nil) {
+					return
+				}
+			}
+			shown, current, failing = q.Holders, err == nil, err != nil
+			select {
+			case <-time.After(watchInterval):
+			case <-ctx.Done():
+				return
+			}
+		}
+	}
+}
+
+func sameHold(a, b driver.Entry) bool {
+	return a.ID == b.ID && a.Token == b.Token && a.Broken == b.Broken
+}
