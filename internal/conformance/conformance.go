@@ -1,16 +1,69 @@
 //go:build unix
 
-// Package conformance is the one suite that every store passes.
+// Package conformance is the one suite that every store passes: each promise
+// and each mode, on a real server, with real processes killed and frozen and
+// with requests and replies lost.
+//
+// A store's package calls [Main] from its TestMain, and [Run] for each of its
+// configurations.
 package conformance
 
 import (
+	"cmp"
+	"crypto/rand"
+	"os"
+	"slices"
+	"sync"
 	"testing"
+	"time"
 
 	"go.uber.org/goleak"
 )
 
-// Main is a store package's TestMain.
-func Main(m *testing.M, ignore ...goleak.Option) { goleak.VerifyTestMain(m, ignore...) }
+// width is how many scenarios run at once. They mostly wait, so it does not
+// depend on the number of processors.
+const width = 8
 
-// Run runs the suite.
-func Run(t *testing.T, target Target) { t.Fatal("the suite is on its way") }
+// A scenario uses names of its own, and so can share a server with the others.
+type scenario struct {
+	name    string
+	run     func(*rig)
+	applies func(Target) bool // nil for every store
+}
+
+// Main runs a package's tests and fails if they leave a goroutine behind. The
+// suite's child processes are this same program, and branch off here.
+func Main(m *testing.M, ignore ...goleak.Option) {
+	if orders := os.Getenv(childVariable); orders != "" {
+		childMain(orders)
+	}
+	goleak.VerifyTestMain(m, ignore...)
+}
+
+// Run runs the suite. Nothing else may use the store meanwhile.
+func Run(t *testing.T, target Target) {
+	target.TTL = cmp.Or(target.TTL, 2*time.Second)
+	run := func(s scenario) {
+		if s.applies == nil || s.applies(target) {
+			t.Run(s.name, func(t *testing.T) { s.run(&rig{T: t, Target: target, lock: "c" + rand.Text()[:8]}) })
+		}
+	}
+
+	run(scenario{"NoGarbage", noGarbage, nil})
+
+	var running sync.WaitGroup
+	slots := make(chan struct{}, width)
+	for _, s := range slices.Concat(
+		expiryScenarios, lossScenarios, jobScenarios, outcomeScenarios, queueScenarios,
+		modeScenarios, exclusionScenarios, adminScenarios, contractScenarios,
+	) {
+		slots <- struct{}{}
+		running.Go(func() {
+			defer func() { <-slots }()
+			run(s)
+		})
+	}
+	running.Wait()
+
+	run(scenario{"Restart", restart, func(t Target) bool { return t.Restart != nil }})
+}

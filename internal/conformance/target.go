@@ -45,3 +45,11 @@ type Target struct {
 	// a store without a server.
 	Restart func(t *testing.T)
 }
+
+func fair(t Target) bool         { return t.Guarantees&driver.Fair != 0 }
+func shared(t Target) bool       { return t.Shared }
+func fairlyShared(t Target) bool { return t.Shared && fair(t) }
+func counted(t Target) bool      { return t.Counted }
+func detachable(t Target) bool   { return t.Detach }
+func processes(t Target) bool    { return !t.InProcess }
+func networked(t Target) bool    { return len(t.Addrs) > 0 }
