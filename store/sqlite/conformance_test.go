@@ -1,0 +1,28 @@
+//go:build unix
+
+package sqlite
+
+import (
+	"path/filepath"
+	"testing"
+
+	"github.com/dlock/dlock/internal/conformance"
+	"github.com/dlock/dlock/internal/driver"
+)
+
+func TestMain(m *testing.M) { conformance.Main(m) }
+
+func TestConformance(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "locks.db")
+	conformance.Run(t, conformance.Target{
+		URL:        "sqlite://" + path,
+		Guarantees: driver.Strict | driver.Fenced | driver.Fair,
+		Shared:     true, Counted: true, Detach: true, SafeBreak: true,
+		Count: func(t *testing.T) (n int) {
+			if err := rawFile(t, path).QueryRow("SELECT count(*) FROM dlock_tickets").Scan(&n); err != nil {
+				t.Fatal(err)
+			}
+			return n
+		},
+	})
+}

@@ -1,0 +1,78 @@
+-- name: begin
+BEGIN IMMEDIATE
+
+-- name: commit
+COMMIT
+
+-- name: rollback
+ROLLBACK
+
+-- name: meta
+SELECT seq, swept, cursor FROM dlock_meta
+
+-- name: count
+UPDATE dlock_meta SET seq = ?1
+
+-- name: take
+-- Inserts a holder unless its name has a row, in which case NULL makes it skip.
+INSERT OR IGNORE INTO dlock_tickets (name, place, id, seq, mode, permits, owner, since, expires)
+VALUES (?1, (SELECT 0 WHERE NOT EXISTS (SELECT 1 FROM dlock_tickets WHERE name = ?1)), ?2, ?3, ?4, ?5, ?6, ?7, ?8)
+
+-- name: renew
+UPDATE dlock_tickets SET expires = ?4
+WHERE name = ?1 AND place = 0 AND id = ?2 AND expires > ?3 AND broken = '' AND claimant <> '~'
+RETURNING seq
+
+-- name: release
+-- Deletes a holder if that lets nobody in.
+DELETE FROM dlock_tickets
+WHERE name = ?1 AND place = 0 AND id = ?2 AND expires > ?3 AND broken = '' AND claimant <> '~'
+  AND NOT EXISTS (SELECT 1 FROM dlock_tickets WHERE name = ?1 AND place > 0)
+
+-- name: holders
+SELECT name, place, id, seq, mode, permits, owner, since, expires, claimant, broken
+FROM dlock_tickets WHERE name = ?1 AND place = 0 LIMIT ?2
+
+-- name: waiters
+SELECT name, place, id, seq, mode, permits, owner, since, expires, claimant, broken
+FROM dlock_tickets WHERE name = ?1 AND place > 0 ORDER BY place LIMIT ?2
+
+-- name: named
+SELECT name, place, id, seq, mode, permits, owner, since, expires, claimant, broken
+FROM dlock_tickets WHERE name = ?1 AND place = 0 AND id = ?2
+UNION ALL
+SELECT name, place, id, seq, mode, permits, owner, since, expires, claimant, broken
+FROM dlock_tickets INDEXED BY dlock_waiters WHERE name = ?1 AND place > 0 AND id = ?2
+
+-- name: limit
+SELECT coalesce((SELECT permits FROM dlock_tickets WHERE name = ?1 AND mode = 2 AND expires > ?2), 0)
+
+-- name: insert
+INSERT INTO dlock_tickets (name, place, id, seq, mode, permits, owner, since, expires)
+VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
+
+-- name: update
+UPDATE dlock_tickets SET place = ?4, since = ?5, expires = ?6, claimant = ?7, broken = ?8
+WHERE name = ?1 AND place = ?2 AND id = ?3
+
+-- name: delete
+DELETE FROM dlock_tickets WHERE name = ?1 AND place = ?2 AND id = ?3
+
+-- name: horizon
+-- The name at which a sweep that starts at ?1 stops. x'ff' is past every name.
+SELECT coalesce((SELECT name FROM dlock_tickets WHERE name > ?1 ORDER BY name LIMIT 1 OFFSET 2000), x'ff')
+
+-- name: sweep
+DELETE FROM dlock_tickets WHERE name >= ?1 AND name < ?2 AND expires <= ?3
+
+-- name: swept
+UPDATE dlock_meta SET swept = ?1, cursor = ?2
+
+-- name: read
+SELECT name, place, id, seq, mode, permits, owner, since, expires, claimant, broken
+FROM dlock_tickets
+WHERE name IN (SELECT DISTINCT name FROM dlock_tickets WHERE name >= ?1 AND name < ?2 ORDER BY name LIMIT ?3)
+
+-- name: peek
+SELECT EXISTS (SELECT 1 FROM dlock_tickets WHERE name = ?1 AND place = 0 AND id = ?2),
+       coalesce((SELECT min(place) FROM dlock_tickets WHERE name = ?1 AND place > 0), 0)

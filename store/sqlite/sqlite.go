@@ -1,0 +1,48 @@
+// Package sqlite registers sqlite:///path/locks.db, a store that needs no
+// server and locks among the processes of one machine. It gives every
+// guarantee, and needs no cgo.
+package sqlite
+
+import (
+	"context"
+	"errors"
+	"path/filepath"
+	"strings"
+
+	"github.com/dlock/dlock/internal/driver"
+	"github.com/dlock/dlock/internal/rows"
+	"github.com/dlock/dlock/internal/storeurl"
+)
+
+func init() { driver.Register(resolve, "sqlite", "sqlite3") }
+
+func resolve(u *storeurl.URL) (driver.Store, error) {
+	path, pathErr := filePath(u)
+	prefix, prefixErr := u.TakePrefix("")
+	if err := errors.Join(pathErr, prefixErr, u.RefuseRest()); err != nil {
+		return driver.Store{}, err
+	}
+	return driver.NewStore(func(ctx context.Context, notify driver.Notify) (driver.Driver, error) {
+		t, err := open(ctx, path)
+		if err != nil {
+			return nil, err
+		}
+		return rows.New(rows.Config{Name: "sqlite", Prefix: prefix, Table: t, Lanes: 1, Peek: t.peek}, notify), nil
+	}).WithSchema(schema), nil
+}
+
+func filePath(u *storeurl.URL) (string, error) {
+	host := strings.Join(u.Hosts, ",")
+	path := host + u.Path
+	switch {
+	case path == "" || strings.HasSuffix(path, "/") || u.User != nil:
+		return "", errors.New("the URL must name a file, as in sqlite:///var/lib/app/locks.db")
+	case strings.HasSuffix(path, ":memory:"):
+		return "", errors.New("an in-memory database would exclude nobody; name a file, or use memory://")
+	case host != "" && host != "." && host != ".." && u.Path != "":
+		return "", errors.New("the path could be absolute or relative; start it with sqlite:/// or sqlite://./")
+	case filepath.VolumeName(path[1:]) != "" && host == "":
+		path = path[1:] // as in sqlite:///C:/locks.db
+	}
+	return filepath.Abs(path)
+}
