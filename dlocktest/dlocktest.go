@@ -1,0 +1,113 @@
+// Package dlocktest is for testing code that takes locks. It gives a real
+// client on a store in memory, and makes locks busy, lost or unreachable on
+// demand. It works inside [testing/synctest], where TTLs pass at once.
+package dlocktest
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"testing"
+
+	"github.com/dlock/dlock"
+	"github.com/dlock/dlock/internal/inmem"
+	"github.com/dlock/dlock/internal/intercept"
+)
+
+// rivalOwner tells the test's own holds from those of the code under test.
+const rivalOwner = "dlocktest"
+
+// Locks is a client, and the controls of a store that no other test shares.
+type Locks struct {
+	// Client is what to give to the code under test.
+	*dlock.Client
+
+	t       testing.TB
+	rival   *dlock.Client
+	outages atomic.Int64
+}
+
+// New returns a client with these defaults, which is closed when the test ends.
+func New(t testing.TB, defaults ...dlock.Option) *Locks {
+	t.Helper()
+	l := &Locks{t: t}
+	store := inmem.New().WithPrefix("")
+	connect := func(store dlock.Store, defaults ...dlock.Option) *dlock.Client {
+		t.Helper()
+		c, err := dlock.New(store, defaults...)
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { _ = c.Close() }) // It fails only in an outage that the test made.
+		return c
+	}
+	l.rival = connect(dlock.Store(store), dlock.Owner(rivalOwner))
+	l.Client = connect(dlock.Store(intercept.Wrap(store, l.send)), defaults...)
+	return l
+}
+
+func (l *Locks) send(ctx context.Context, _ intercept.Kind, send intercept.Send) error {
+	if l.outages.Load() > 0 {
+		return errors.New("dlocktest has made it unreachable")
+	}
+	return send(ctx)
+}
+
+// Busy has another client hold name until release is called. The name must be free.
+func (l *Locks) Busy(name string) (release func()) {
+	l.t.Helper()
+	lease, err := l.rival.TryLock(context.Background(), name)
+	if err != nil {
+		l.t.Fatalf("making %q busy: %v", name, err)
+	}
+	return func() { _ = lease.Unlock(context.Background()) }
+}
+
+// Lose takes name from its holders, of which there must be one. Their contexts
+// have ended with [dlock.ErrLost] when it returns, unless the store is unreachable.
+func (l *Locks) Lose(name string) {
+	l.t.Helper()
+	broken, err := l.rival.Break(context.Background(), name, dlock.BreakOptions{Now: true})
+	if err != nil {
+		l.t.Errorf("losing %q: %v", name, err)
+	} else if len(broken) == 0 {
+		l.t.Errorf("%q cannot be lost, since nobody holds it", name)
+	}
+}
+
+// Unreachable cuts the client off from the store until restore is called. Tries
+// fail with [dlock.ErrUnavailable], waits go on, and leases run out.
+func (l *Locks) Unreachable() (restore func()) {
+	l.outages.Add(1)
+	var restored atomic.Bool
+	return func() {
+		if !restored.Swap(true) {
+			l.outages.Add(-1)
+		}
+	}
+}
+
+// AssertHeld fails the test unless the client holds name.
+func (l *Locks) AssertHeld(name string) {
+	l.t.Helper()
+	if !l.holds(name) {
+		l.t.Errorf("%q is not held by the code under test", name)
+	}
+}
+
+// AssertNotHeld fails the test if the client holds name.
+func (l *Locks) AssertNotHeld(name string) {
+	l.t.Helper()
+	if l.holds(name) {
+		l.t.Errorf("%q is still held by the code under test", name)
+	}
+}
+
+func (l *Locks) holds(name string) bool {
+	l.t.Helper()
+	status, err := l.rival.Status(context.Background(), name)
+	if err != nil {
+		l.t.Errorf("looking at %q: %v", name, err)
+	}
+	return len(status.Holders) > 0 && status.Holders[0].Owner != rivalOwner
+}
