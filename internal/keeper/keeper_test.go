@@ -1,0 +1,318 @@
+package keeper
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/dlock/dlock/internal/driver"
+	"github.com/dlock/dlock/internal/inmem"
+	"github.com/dlock/dlock/internal/intercept"
+)
+
+const ttl = 10 * time.Second
+
+var errReset = errors.New("connection reset")
+
+// A story is a keeper whose requests can be tampered with, and a rival whose
+// requests cannot, on one store in a synctest bubble.
+type story struct {
+	*testing.T
+	store       *inmem.Store
+	mine, rival *Keeper
+	began       time.Time
+	around      atomic.Pointer[intercept.Around]
+}
+
+func tell(t *testing.T, test func(s *story)) {
+	synctest.Test(t, func(t *testing.T) {
+		s := &story{T: t, store: inmem.New(), began: time.Now()}
+		s.mend()
+		s.rival = s.keeper(s.store.WithPrefix(""))
+		s.mine = s.keeper(intercept.Wrap(s.store.WithPrefix(""), func(ctx context.Context, kind intercept.Kind, send intercept.Send) error {
+			return (*s.around.Load())(ctx, kind, send)
+		}))
+		test(s)
+	})
+}
+
+func (s *story) keeper(store driver.Store) *Keeper {
+	k, err := New(s.Context(), store, func(*Hold, error) {})
+	s.must(err)
+	s.Cleanup(func() {
+		k.Drain()
+		_ = k.Close()
+	})
+	return k
+}
+
+// on has fn handle requests of one kind.
+func (s *story) on(kind intercept.Kind, fn func(context.Context, intercept.Send) error) {
+	around := intercept.Around(func(ctx context.Context, k intercept.Kind, send intercept.Send) error {
+		if k == kind {
+			return fn(ctx, send)
+		}
+		return send(ctx)
+	})
+	s.around.Store(&around)
+}
+
+func (s *story) mend() {
+	s.on(intercept.Join, func(ctx context.Context, send intercept.Send) error { return send(ctx) })
+}
+
+func hang(ctx context.Context, _ intercept.Send) error {
+	<-ctx.Done()
+	return ctx.Err()
+}
+
+func lateReply(delay time.Duration) func(context.Context, intercept.Send) error {
+	return func(ctx context.Context, send intercept.Send) error {
+		defer time.Sleep(delay)
+		return send(ctx)
+	}
+}
+
+func (s *story) must(err error) {
+	s.Helper()
+	if err != nil {
+		s.Fatal(err)
+	}
+}
+
+func (s *story) is(err, kind error) {
+	s.Helper()
+	if !errors.Is(err, kind) {
+		s.Fatalf("got %v, want %v", err, kind)
+	}
+}
+
+// at checks how long the story has run.
+func (s *story) at(want time.Duration) {
+	s.Helper()
+	if got := time.Since(s.began); got != want {
+		s.Errorf("it is %v in, want %v", got, want)
+	}
+}
+
+func request() Request { return Request{Name: "job", Owner: "me", TTL: ttl, Wait: Forever} }
+
+func (s *story) hold(k *Keeper, r Request) *Hold {
+	s.Helper()
+	h, err := k.Acquire(s.Context(), r)
+	s.must(err)
+	return h
+}
+
+func (s *story) queue(k *Keeper, r Request) <-chan *Hold {
+	granted := make(chan *Hold, 1)
+	go func() {
+		h, _ := k.Acquire(s.Context(), r)
+		granted <- h
+	}()
+	synctest.Wait()
+	return granted
+}
+
+func loss(h *Hold) <-chan error {
+	lost := make(chan error, 1)
+	h.OnLoss(func(err error) { lost <- err })
+	return lost
+}
+
+func TestLeaseCountsFromTheRequest(t *testing.T) {
+	tell(t, func(s *story) {
+		s.on(intercept.Join, lateReply(2*time.Second))
+		h := s.hold(s.mine, request())
+		s.on(intercept.Refresh, hang)
+
+		s.is(<-loss(h), driver.ErrLost)
+		s.at(ttl - margin(ttl))
+	})
+}
+
+func TestLateAnswerRevivesNothing(t *testing.T) {
+	tell(t, func(s *story) {
+		h := s.hold(s.mine, request())
+		s.on(intercept.Refresh, lateReply(ttl*3/4))
+		<-loss(h)
+
+		// The store has extended the ticket, but the keeper takes it out.
+		s.hold(s.rival, request())
+		s.at(ttl)
+		time.Sleep(ttl)
+		s.is(h.Err(), driver.ErrLost)
+	})
+}
+
+func TestHungRenewalIsSentAgain(t *testing.T) {
+	tell(t, func(s *story) {
+		h := s.hold(s.mine, request())
+		s.on(intercept.Refresh, func(ctx context.Context, send intercept.Send) error {
+			s.mend()
+			return hang(ctx, send)
+		})
+		time.Sleep(3 * ttl)
+		s.must(h.Err())
+	})
+}
+
+func TestRenewalIsRetriedUntilTheDeadline(t *testing.T) {
+	tell(t, func(s *story) {
+		h := s.hold(s.mine, request())
+		s.on(intercept.Refresh, func(context.Context, intercept.Send) error { return errReset })
+		time.Sleep(ttl * 9 / 10)
+		s.mend()
+		time.Sleep(3 * ttl)
+		s.must(h.Err())
+	})
+}
+
+func TestSuspendCountsAgainstALease(t *testing.T) {
+	tell(t, func(s *story) {
+		asked := s.hold(s.mine, request())
+		unasked := s.hold(s.mine, Request{Name: "other", TTL: ttl})
+
+		s.mine.clock.slept.Add(int64(time.Hour))
+
+		s.is(asked.Err(), driver.ErrLost)
+		<-loss(unasked)
+		s.at(nap)
+	})
+}
+
+func TestRenewalsShareRequestsAndNeedNoGoroutines(t *testing.T) {
+	tell(t, func(s *story) {
+		var requests atomic.Int64
+		s.on(intercept.Refresh, func(ctx context.Context, send intercept.Send) error {
+			requests.Add(1)
+			return send(ctx)
+		})
+		before := runtime.NumGoroutine()
+		var holds []*Hold
+		for i := range 2000 {
+			holds = append(holds, s.hold(s.mine, Request{Name: fmt.Sprint(i), TTL: ttl}))
+			time.Sleep(5 * time.Millisecond)
+		}
+		requests.Store(0)
+		time.Sleep(3 * ttl)
+
+		if n, extra := requests.Load(), runtime.NumGoroutine()-before; n > 80 || extra > 5 {
+			s.Errorf("%d requests and %d goroutines", n, extra)
+		}
+		for _, h := range holds {
+			s.must(h.Err())
+		}
+	})
+}
+
+func TestGrantAfterALongWaitHasItsWholeTTL(t *testing.T) {
+	for _, fixed := range []bool{false, true} {
+		tell(t, func(s *story) {
+			first := s.hold(s.rival, request())
+			granted := s.queue(s.mine, Request{Name: "job", TTL: time.Hour, Wait: Forever, Fixed: fixed})
+			time.Sleep(10 * time.Minute)
+			s.must(first.Release(s.Context(), 0))
+
+			if left := (<-granted).Left(); left != time.Hour-margin(time.Hour) {
+				s.Errorf("the lease has %v left", left)
+			}
+		})
+	}
+}
+
+func TestSlowStoreGrantsNothingStale(t *testing.T) {
+	tell(t, func(s *story) {
+		around := intercept.Around(func(ctx context.Context, _ intercept.Kind, send intercept.Send) error {
+			return lateReply(80*time.Millisecond)(ctx, send)
+		})
+		s.around.Store(&around)
+		_, err := s.mine.Acquire(s.Context(), Request{Name: "job", TTL: 100 * time.Millisecond})
+		s.is(err, driver.ErrUnavailable)
+		s.is(err, errTooSlow)
+	})
+}
+
+func TestJoinThatArrivesAfterItsLeaveIsRemoved(t *testing.T) {
+	tell(t, func(s *story) {
+		var stray sync.WaitGroup
+		s.on(intercept.Join, func(ctx context.Context, send intercept.Send) error {
+			stray.Go(func() {
+				time.Sleep(2 * time.Second)
+				_ = send(context.Background())
+			})
+			return hang(ctx, send)
+		})
+		ctx, cancel := context.WithTimeout(s.Context(), time.Second)
+		defer cancel()
+		_, err := s.mine.Acquire(ctx, Request{Name: "job", TTL: time.Hour, Wait: Forever})
+		s.is(err, context.DeadlineExceeded)
+		stray.Wait()
+
+		s.hold(s.rival, Request{Name: "job", TTL: ttl, Wait: 5 * time.Second})
+	})
+}
+
+// The ticket is admitted and expires while its Join's reply is lost, and the
+// repeated Join puts it back as a waiter. Only then does the notice arrive.
+func TestNoticeAboutAnEarlierTicketGrantsNothing(t *testing.T) {
+	tell(t, func(s *story) {
+		first := s.hold(s.rival, request())
+		notices, joins := make(chan intercept.Send, 1), 0
+		around := intercept.Around(func(ctx context.Context, kind intercept.Kind, send intercept.Send) error {
+			if kind == intercept.Notice {
+				notices <- send
+				return nil
+			}
+			err := send(ctx)
+			if kind == intercept.Join {
+				if joins++; joins == 1 {
+					time.Sleep(2 * time.Second)
+					return errReset
+				}
+			}
+			return err
+		})
+		s.around.Store(&around)
+		granted := s.queue(s.mine, Request{Name: "job", TTL: time.Second, Wait: Forever})
+		s.must(first.Release(s.Context(), 0))
+		s.hold(s.rival, request())
+		time.Sleep(2 * time.Second)
+
+		s.must((<-notices)(s.Context()))
+		synctest.Wait()
+		if len(granted) > 0 {
+			s.Error("two hold the lock")
+		}
+	})
+}
+
+func TestWaitEndsUnavailableWhileTheStoreHangs(t *testing.T) {
+	tell(t, func(s *story) {
+		s.hold(s.rival, request())
+		time.AfterFunc(time.Second, func() {
+			around := intercept.Around(func(ctx context.Context, _ intercept.Kind, send intercept.Send) error { return hang(ctx, send) })
+			s.around.Store(&around)
+		})
+		_, err := s.mine.Acquire(s.Context(), Request{Name: "job", TTL: ttl, Wait: time.Minute})
+		s.is(err, driver.ErrUnavailable)
+		if errors.Is(err, context.DeadlineExceeded) {
+			s.Errorf("%v passes for the end of the caller's context", err)
+		}
+	})
+}
+
+func TestRefusalEndsAWaitAtOnce(t *testing.T) {
+	tell(t, func(s *story) {
+		s.on(intercept.Join, func(context.Context, intercept.Send) error { return driver.Deniedf("wrong password") })
+		_, err := s.mine.Acquire(s.Context(), request())
+		s.is(err, driver.ErrUnavailable)
+		s.at(0)
+	})
+}
