@@ -3,7 +3,6 @@
 package sqlite
 
 import (
-	"path/filepath"
 	"testing"
 
 	"github.com/dlock/dlock/internal/conformance"
@@ -13,7 +12,7 @@ import (
 func TestMain(m *testing.M) { conformance.Main(m) }
 
 func TestConformance(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "locks.db")
+	path := newPath(t)
 	conformance.Run(t, conformance.Target{
 		URL:        "sqlite://" + path,
 		Guarantees: driver.Strict | driver.Fenced | driver.Fair,
