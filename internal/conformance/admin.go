@@ -44,7 +44,7 @@ func safeBreakWaitsForTheHolder(r *rig) {
 		r.Errorf("Status does not show the break: %+v", holders)
 	}
 	receive(r, old.Context().Done(), r.soon(), "the lease to end")
-	if text := r.lost(old).Error(); !strings.Contains(text, `on-call: it's "stuck"`) {
+	if text := new(r.lost(old)).Error(); !strings.Contains(text, `on-call: it's "stuck"`) {
 		r.Errorf("%q does not say who broke the lock and why", text)
 	}
 	next.waits(moment)
@@ -66,7 +66,7 @@ func safeBreakIsRefused(r *rig) {
 	operator := r.client()
 	lease := r.hold(r.client())
 	_, err := operator.Break(r.Context(), r.lock, dlock.BreakOptions{})
-	if text := r.is(err, dlock.ErrUnsupported).Error(); !strings.Contains(text, "--now") {
+	if text := new(r.is(err, dlock.ErrUnsupported)).Error(); !strings.Contains(text, "--now") {
 		r.Errorf("%q does not point to --now", text)
 	}
 	r.unlock(lease)

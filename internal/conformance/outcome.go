@@ -139,8 +139,8 @@ func cancelledWait(r *rig) {
 
 	w.cancel()
 
-	if err := w.failed(dlock.ErrBusy); !errors.Is(err, context.Canceled) || err.Holder != "first" {
-		r.Errorf("got %v with holder %q, want the context's error and the holder", err, err.Holder)
+	if err := w.failed(dlock.ErrBusy); !errors.Is(&err, context.Canceled) || err.Holder != "first" {
+		r.Errorf("got %v with holder %q, want the context's error and the holder", &err, err.Holder)
 	}
 	r.unlock(lease)
 	r.free(c)
@@ -156,8 +156,8 @@ func unreachableIsNotBusy(r *rig) {
 	_, err := c.TryLock(r.Context(), r.lock)
 	r.is(err, dlock.ErrUnavailable)
 	w.cancel()
-	if err := w.failed(dlock.ErrUnavailable); !errors.Is(err, context.Canceled) {
-		r.Errorf("%v does not match the context's error", err)
+	if err := w.failed(dlock.ErrUnavailable); !errors.Is(&err, context.Canceled) {
+		r.Errorf("%v does not match the context's error", &err)
 	}
 }
 

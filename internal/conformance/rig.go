@@ -41,7 +41,7 @@ func (r *rig) must(err error) {
 }
 
 // is checks that err is a *dlock.Error of this kind and of no other.
-func (r *rig) is(err, kind error) *dlock.Error {
+func (r *rig) is(err, kind error) dlock.Error {
 	r.Helper()
 	typed, ok := errors.AsType[*dlock.Error](err)
 	for _, each := range []error{dlock.ErrBusy, dlock.ErrLost, dlock.ErrUnavailable, dlock.ErrUnsupported, dlock.ErrInvalid, dlock.ErrClosed} {
@@ -50,7 +50,7 @@ func (r *rig) is(err, kind error) *dlock.Error {
 	if !ok {
 		r.Fatalf("got %v, want exactly %v", err, kind)
 	}
-	return typed
+	return *typed
 }
 
 func (r *rig) store(url string) driver.Store {
@@ -94,7 +94,7 @@ func (r *rig) unlock(lease *dlock.Lease) {
 }
 
 // busy checks that the lock cannot be had now.
-func (r *rig) busy(c *dlock.Client, options ...dlock.Option) *dlock.Error {
+func (r *rig) busy(c *dlock.Client, options ...dlock.Option) dlock.Error {
 	r.Helper()
 	_, err := c.TryLock(r.Context(), r.lock, options...)
 	return r.is(err, dlock.ErrBusy)
@@ -129,7 +129,7 @@ func (r *rig) live(lease *dlock.Lease) {
 }
 
 // lost checks that a lease has ended with ErrLost by now.
-func (r *rig) lost(lease *dlock.Lease) *dlock.Error {
+func (r *rig) lost(lease *dlock.Lease) dlock.Error {
 	r.Helper()
 	if lease.Context().Err() == nil {
 		r.Fatal("the old lease is still live")
@@ -235,7 +235,7 @@ func (w *waiter) granted() *dlock.Lease {
 	return w.grantedWithin(w.r.soon())
 }
 
-func (w *waiter) failed(kind error) *dlock.Error {
+func (w *waiter) failed(kind error) dlock.Error {
 	w.r.Helper()
 	receive(w.r, w.done, w.r.soon(), "the wait to end")
 	return w.r.is(w.err, kind)

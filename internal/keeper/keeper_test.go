@@ -141,7 +141,7 @@ func TestLateAnswerRevivesNothing(t *testing.T) {
 	tell(t, func(s *story) {
 		h := s.hold(s.mine, request())
 		s.on(intercept.Refresh, lateReply(ttl*3/4))
-		<-loss(h)
+		s.is(<-loss(h), driver.ErrLost)
 
 		// The store has extended the ticket, but the keeper takes it out.
 		s.hold(s.rival, request())
@@ -182,7 +182,7 @@ func TestSuspendCountsAgainstALease(t *testing.T) {
 		s.mine.clock.slept.Add(int64(time.Hour))
 
 		s.is(asked.Err(), driver.ErrLost)
-		<-loss(unasked)
+		s.is(<-loss(unasked), driver.ErrLost)
 		s.at(nap)
 	})
 }
