@@ -7,19 +7,25 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
 // timeout bounds a merged request, which no one caller's context may cancel.
 const timeout = 5 * time.Second
 
+// Run makes one request. It returns an output for each input, or an error for all.
+type Run[In, Out any] func(context.Context, []In) ([]Out, error)
+
 // A Batcher runs the inputs of concurrent calls together, in arrival order.
 type Batcher[In, Out any] struct {
-	run   func(context.Context, []In) ([]Out, error)
-	size  int
-	ctx   context.Context
-	stop  context.CancelFunc
-	tasks sync.WaitGroup
+	run       Run[In, Out]
+	size      int
+	pipelined bool
+	ctx       context.Context
+	stop      context.CancelFunc
+	tasks     sync.WaitGroup
+	callers   atomic.Int64
 
 	mu    sync.Mutex
 	free  int // how many more requests may start
@@ -35,28 +41,29 @@ type call[In, Out any] struct {
 }
 
 // New returns a Batcher that gives run at most size inputs at a time, and has
-// at most lanes runs under way. run returns one output for each input, or an
-// error for all of them.
-func New[In, Out any](size, lanes int, run func(context.Context, []In) ([]Out, error)) *Batcher[In, Out] {
+// at most lanes runs under way.
+func New[In, Out any](size, lanes int, run Run[In, Out]) *Batcher[In, Out] {
 	ctx, stop := context.WithCancel(context.Background())
 	return &Batcher[In, Out]{run: run, size: size, free: lanes, ctx: ctx, stop: stop}
 }
 
 // Do runs in and returns its output. If ctx ends first, in may still be run.
 func (b *Batcher[In, Out]) Do(ctx context.Context, in In) (out Out, err error) {
+	defer b.callers.Add(-1)
+	if b.callers.Add(1) == 1 && b.pipelined {
+		return b.alone(ctx, in)
+	}
 	b.mu.Lock()
 	if b.free > 0 {
 		b.free--
 		b.mu.Unlock()
 		defer b.handOn()
-		outs, err := b.run(ctx, []In{in})
-		if err != nil {
-			return out, err
-		}
-		return outs[0], nil
+		return b.alone(ctx, in)
 	}
 	c := &call[In, Out]{ctx: ctx, in: in, done: make(chan struct{})}
-	b.queue = append(b.queue, c)
+	if b.queue = append(b.queue, c); b.pipelined && len(b.queue) == 1 {
+		b.tasks.Go(b.flush)
+	}
 	b.mu.Unlock()
 
 	select {
@@ -65,6 +72,14 @@ func (b *Batcher[In, Out]) Do(ctx context.Context, in In) (out Out, err error) {
 	case <-ctx.Done():
 		return out, ctx.Err()
 	}
+}
+
+func (b *Batcher[In, Out]) alone(ctx context.Context, in In) (out Out, err error) {
+	outs, err := b.run(ctx, []In{in})
+	if err != nil {
+		return out, err
+	}
+	return outs[0], nil
 }
 
 // Close cancels the requests that their callers gave up on, and waits for them.
@@ -93,9 +108,12 @@ func (b *Batcher[In, Out]) take() []*call[In, Out] {
 	defer b.mu.Unlock()
 	if len(b.queue) == 0 {
 		b.free++
-		b.queue = nil
 		return nil
 	}
+	return b.next()
+}
+
+func (b *Batcher[In, Out]) next() []*call[In, Out] {
 	n := min(len(b.queue), b.size)
 	calls := b.queue[:n:n]
 	b.queue = b.queue[n:]

@@ -1,7 +1,6 @@
 package driver
 
 import (
-	"sync/atomic"
 	"time"
 )
 
@@ -15,7 +14,7 @@ const (
 	MaxTTL   = 24 * time.Hour
 )
 
-// A Ticket is one attempt to hold a name. Only Place changes once it is made.
+// A Ticket is one attempt to hold a name. It never changes.
 type Ticket struct {
 	ID    string // 26 random characters of A-Z and 2-7
 	Name  string // UTF-8 without control characters; the driver adds its prefix
@@ -27,8 +26,6 @@ type Ticket struct {
 	Fixed bool      // not renewed once held, so it should expire by itself
 	Made  time.Time // by this process's clock; for Backoff, never for expiry
 
-	// Place is the driver's to use, for finding the ticket again.
-	Place atomic.Int64
 }
 
 // WaiterTTL is how long t should live between refreshes while it waits, so

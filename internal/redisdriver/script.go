@@ -1,0 +1,171 @@
+package redisdriver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/dlock/dlock/internal/driver"
+)
+
+const (
+	format = 1
+
+	// maxOps bounds how long one call of the script keeps the server busy.
+	maxOps = 400
+
+	// maxCalls bounds the calls that one refresh or listing has under way.
+	maxCalls = 64
+)
+
+// An op is one operation of the script. lua/queue.lua lists the kinds.
+type op struct {
+	keys
+	kind, id, text string
+	duration       time.Duration
+}
+
+// A reply is the script's line for one op: a token, nothing, or a letter and
+// its fields, with tabs between them.
+type reply struct {
+	line string
+	err  error
+}
+
+func (r reply) held() bool { return r.line != "" && r.line[0] >= '0' && r.line[0] <= '9' }
+
+// eval runs ops, which on a cluster must all be in one slot.
+func (d *Driver) eval(ctx context.Context, ops []op) ([]reply, error) {
+	keys, args := make([]string, 1, 1+3*len(ops)), make([]string, 2, 2+4*len(ops))
+	keys[0], args[0], args[1] = d.counter(ops[0].slot), d.channel, d.layout
+	for _, o := range ops {
+		millis := "0"
+		if o.duration > 0 {
+			millis = strconv.FormatInt(int64((o.duration+time.Millisecond-1)/time.Millisecond), 10)
+		}
+		keys, args = append(keys, o.lock, o.queue, o.records), append(args, o.kind, o.id, millis, o.text)
+	}
+
+	var (
+		text         string
+		acknowledged int
+		err          error
+	)
+	if d.Replicas > 0 && slices.ContainsFunc(ops, func(o op) bool { return o.duration > 0 }) {
+		text, acknowledged, err = d.conn.EvalAndWait(ctx, keys, args, d.Replicas)
+	} else {
+		text, err = d.conn.Eval(ctx, keys, args)
+	}
+	if err != nil {
+		return nil, Classify(err)
+	}
+
+	replies := make([]reply, 0, len(ops))
+	for line := range strings.SplitSeq(text, "\n") {
+		r := reply{line: line}
+		if message, failed := strings.CutPrefix(line, "E\t"); failed {
+			r.err = Classify(errors.New(message))
+		} else if r.held() && acknowledged < d.Replicas {
+			r.err = fmt.Errorf("%w: %d of the %d required", errUnreplicated, acknowledged, d.Replicas)
+		}
+		replies = append(replies, r)
+	}
+	if len(replies) != len(ops) {
+		return nil, fmt.Errorf("redis gave %d replies to %d operations", len(replies), len(ops))
+	}
+	return replies, nil
+}
+
+var errUnreplicated = errors.New("too few replicas acknowledged the lock")
+
+// do runs one op, together with any others that are ready.
+func (d *Driver) do(ctx context.Context, o op) reply {
+	r, err := d.batcher.Do(ctx, o)
+	if err != nil {
+		r.err = err
+	}
+	return r
+}
+
+// doAll runs ops in as few calls as it can, and passes each reply to each,
+// from any goroutine.
+func (d *Driver) doAll(ctx context.Context, n int, opAt func(i int) op, each func(i int, r reply)) {
+	var calls errgroup.Group
+	size := 1
+	if calls.SetLimit(maxCalls); !d.conn.Cluster() {
+		size = maxOps
+		calls.SetLimit(2)
+	}
+	for start := 0; start < n; start += size {
+		calls.Go(func() error {
+			ops := make([]op, min(size, n-start))
+			for i := range ops {
+				ops[i] = opAt(start + i)
+			}
+			replies, err := d.eval(ctx, ops)
+			for i := range ops {
+				if err != nil {
+					each(start+i, reply{err: err})
+				} else {
+					each(start+i, replies[i])
+				}
+			}
+			return nil
+		})
+	}
+	_ = calls.Wait()
+}
+
+// fields splits a reply that is not a token, and turns a refusal into an error.
+func (r reply) fields() ([]string, error) {
+	if r.err != nil {
+		return nil, r.err
+	}
+	fields := strings.Split(r.line, "\t")
+	if fields[0] == "V" {
+		return nil, driver.NewerFormat("this lock's key", int(number(fields[1])), format)
+	}
+	return fields, nil
+}
+
+// entryFields is how many fields describe one ticket.
+const entryFields = 7
+
+func parseEntry(fields []string) (e driver.Entry, held bool) {
+	e = driver.Entry{ID: fields[0], Left: time.Duration(number(fields[4])) * time.Millisecond}
+	if fields[1] == "foreign" {
+		e.Foreign = true
+		return e, true
+	}
+	e.Token, e.Broken, e.Owner = number(fields[2]), fields[5], fields[6]
+	e.Age = max(time.Duration(number(fields[3]))*time.Microsecond, 1)
+	if permits := int(number(fields[1])); permits < 0 {
+		e.Mode = driver.Shared
+	} else if permits > 0 {
+		e.Mode, e.Limit = driver.Counted, permits
+	}
+	return e, fields[2] != ""
+}
+
+// number reads what the script wrote. An empty field is 0.
+func number(field string) int64 {
+	n, _ := strconv.ParseInt(field, 10, 64)
+	return n
+}
+
+func joinKind(t *driver.Ticket) string {
+	permits := t.Limit
+	if t.Mode == driver.Shared {
+		permits = -1
+	}
+	if t.Try {
+		return "T" + strconv.Itoa(permits)
+	}
+	return "J" + strconv.Itoa(permits)
+}

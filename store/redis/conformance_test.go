@@ -1,0 +1,57 @@
+//go:build unix
+
+package redis_test
+
+import (
+	"testing"
+
+	"github.com/dlock/dlock/internal/conformance"
+	"github.com/dlock/dlock/internal/driver"
+	"github.com/dlock/dlock/internal/testserver"
+)
+
+func TestMain(m *testing.M) { conformance.Main(m) }
+
+func target(url string, primaries ...*testserver.Redis) conformance.Target {
+	return conformance.Target{
+		URL: url, Guarantees: driver.Fair, Shared: true, Counted: true, Detach: true, SafeBreak: true,
+		Count: func(t *testing.T) int { return testserver.CountKeys(t, primaries...) },
+	}
+}
+
+func oneServer(server *testserver.Redis, query string) conformance.Target {
+	target := target("redis://"+server.Addr+query, server)
+	target.Addrs = []string{server.Addr}
+	target.Restart = func(t *testing.T) { server.Restart(t) }
+	return target
+}
+
+func TestConformance(t *testing.T) {
+	for name, start := range map[string]func(*testing.T) conformance.Target{
+		"redis":  func(t *testing.T) conformance.Target { return oneServer(testserver.StartRedis(t), "") },
+		"valkey": func(t *testing.T) conformance.Target { return oneServer(testserver.StartValkey(t), "") },
+		"redisson": func(t *testing.T) conformance.Target {
+			target := oneServer(testserver.StartRedis(t), "?layout=redisson")
+			target.Guarantees = 0
+			return target
+		},
+		"replicas": func(t *testing.T) conformance.Target {
+			primary := testserver.StartRedis(t)
+			primary.StartReplica(t)
+			return oneServer(primary, "?replicas=1")
+		},
+		"sentinel": func(t *testing.T) conformance.Target {
+			primary := testserver.StartRedis(t)
+			return target("redis+sentinel://"+primary.StartSentinel(t).Addr+"/main", primary)
+		},
+		"cluster": func(t *testing.T) conformance.Target {
+			nodes := testserver.StartCluster(t, false)
+			return target("redis+cluster://"+nodes[0].Addr+","+nodes[1].Addr, nodes...)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			conformance.Run(t, start(t))
+		})
+	}
+}
