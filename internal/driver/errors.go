@@ -35,6 +35,20 @@ func Unsupportedf(format string, args ...any) error {
 	return &Refusal{ErrUnsupported, fmt.Errorf(format, args...)}
 }
 
+// A hazard is a set-up on which locks would not exclude.
+type hazard struct{ error }
+
+// Hazardf refuses a set-up on which locks would not exclude. Give the remedy.
+func Hazardf(format string, args ...any) error {
+	return &Refusal{ErrUnsupported, hazard{fmt.Errorf(format, args...)}}
+}
+
+// IsHazard reports whether err comes from Hazardf.
+func IsHazard(err error) bool {
+	_, ok := errors.AsType[hazard](err)
+	return ok
+}
+
 // Deniedf reports a wrong password or a missing right.
 func Deniedf(format string, args ...any) error {
 	return &Refusal{ErrUnavailable, fmt.Errorf(format, args...)}

@@ -41,7 +41,6 @@ type Hold struct {
 	trouble  error         // why the last call failed; nil after an answer
 	loss     *Failure
 	onLoss   func(error)
-	renewed  chan struct{}
 	claimant string
 	exit     exit
 }
@@ -72,16 +71,6 @@ func (h *Hold) TTL() time.Duration {
 	h.k.mu.Lock()
 	defer h.k.mu.Unlock()
 	return h.ttl
-}
-
-// Renewed returns a channel that receives a value after Left has grown.
-func (h *Hold) Renewed() <-chan struct{} {
-	h.k.mu.Lock()
-	defer h.k.mu.Unlock()
-	if h.renewed == nil {
-		h.renewed = make(chan struct{}, 1)
-	}
-	return h.renewed
 }
 
 // OnLoss has fn called, at most once, if h is lost before it is given up. fn
@@ -164,7 +153,6 @@ func (h *Hold) extend(sent, ttl time.Duration) {
 	}
 	h.ttl, h.expiry = ttl, expiry
 	h.deadline.Store(int64(expiry - margin(expiry-sent)))
-	signal(h.renewed)
 }
 
 func signal(c chan struct{}) {

@@ -47,7 +47,7 @@ func Connect(ctx context.Context, conn Conn, settings Settings, notify driver.No
 	// This also loads the script, and tries the user's rights on a key.
 	_, err := d.Inspect(ctx, separator)
 	if err != nil && strings.Contains(err.Error(), "READONLY") {
-		err = driver.Deniedf("this Redis server is a replica; give its primary, or use redis+sentinel://")
+		err = driver.Hazardf("this Redis server is a replica; give its primary, or use redis+sentinel://")
 	}
 	if err != nil {
 		_ = d.Close()

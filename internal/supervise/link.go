@@ -1,0 +1,82 @@
+//go:build unix
+
+package supervise
+
+import (
+	"encoding/gob"
+	"os"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// An order goes from dlock to the watchdog. Only the first has a Command.
+type order struct {
+	Command    *Command
+	Foreground bool // the command gets the terminal on its standard input
+	Grace      time.Duration
+	Fragile    bool
+
+	Deadline time.Duration // by now(); a late order cannot make it later than meant
+	Lost     bool
+	Signal   syscall.Signal
+}
+
+// A report goes from the watchdog to dlock.
+type report struct {
+	Started group
+	Stopped syscall.Signal
+
+	Ended  bool
+	Status int
+	Cut    bool
+	Errno  syscall.Errno // why the command could not be started
+}
+
+// now reads a clock that all processes share, and that counts a suspend.
+func now() time.Duration {
+	var t unix.Timespec
+	_ = unix.ClockGettime(suspendCountingClock, &t) // It fails only for an unknown clock.
+	return time.Duration(t.Nano())
+}
+
+// receive returns the messages that come over link. The channel closes when
+// the other end does.
+func receive[M order | report](link *os.File) <-chan M {
+	messages := make(chan M)
+	go func() {
+		defer close(messages)
+		for decoder := gob.NewDecoder(link); ; {
+			var m M
+			if decoder.Decode(&m) != nil {
+				return
+			}
+			messages <- m
+		}
+	}()
+	return messages
+}
+
+// transmit returns a function that sends over link without ever blocking, since
+// the other end may be frozen. What a full queue drops can only end things sooner.
+func transmit[M order | report](link *os.File) (send func(M), flush func()) {
+	queue, done := make(chan M, 256), make(chan struct{})
+	go func() {
+		defer close(done)
+		encoder := gob.NewEncoder(link)
+		for m := range queue {
+			_ = encoder.Encode(m) // The receiving side notices a broken link.
+		}
+	}()
+	send = func(m M) {
+		select {
+		case queue <- m:
+		default:
+		}
+	}
+	return send, func() {
+		close(queue)
+		<-done
+	}
+}

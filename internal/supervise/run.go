@@ -1,0 +1,120 @@
+//go:build unix
+
+package supervise
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"strconv"
+	"syscall"
+	"time"
+)
+
+// A Watchdog is dlock's end of a watchdog process. It runs one command.
+type Watchdog struct {
+	process *os.Process
+	link    *os.File
+}
+
+// Start starts a watchdog, which gets ready while the lock is being acquired.
+func Start() (*Watchdog, error) {
+	program, err := self()
+	if err != nil {
+		return nil, err
+	}
+	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
+	if err != nil {
+		return nil, err
+	}
+	// The other end keeps its number, since the user may have opened number 3.
+	defer syscall.Close(fds[1]) //nolint:errcheck // The watchdog has its own copy.
+	syscall.CloseOnExec(fds[0])
+	_ = syscall.SetNonblock(fds[0], true) // so that Close interrupts a write
+	link := os.NewFile(uintptr(fds[0]), "link")
+	process, err := os.StartProcess(program, []string{watchdogName, strconv.Itoa(fds[1])}, &os.ProcAttr{
+		Files: []*os.File{os.Stdin, os.Stdout, os.Stderr}, Sys: &syscall.SysProcAttr{Setpgid: true},
+	})
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("starting the watchdog: %w", err), link.Close())
+	}
+	return &Watchdog{process, link}, nil
+}
+
+// Close ends the watchdog. No command may be running.
+func (w *Watchdog) Close() {
+	_ = w.process.Kill()
+	_, _ = w.process.Wait()
+	_ = w.link.Close()
+}
+
+// Run runs a command to its end, and passes signals on to its group.
+func (w *Watchdog) Run(command Command, lease Lease, signals chan os.Signal) (result Result) {
+	send, flush := transmit[order](w.link)
+	defer func() {
+		_ = w.link.Close()
+		flush()
+	}()
+	reports := receive[report](w.link)
+
+	tty := openTerminal()
+	defer func() { tty.close(result.Cut) }()
+	jobControl := make(chan os.Signal, 8)
+	signal.Notify(jobControl, syscall.SIGTSTP, syscall.SIGCONT, syscall.SIGWINCH)
+	defer signal.Stop(jobControl)
+
+	// The clock is read first, so a pause between the two shortens the deadline.
+	latest := func() time.Duration { return now() + lease.Left() }
+	deadline, lost := latest(), lease.Lost
+	send(order{Command: &command, Foreground: tty.wanted, Grace: lease.Grace, Fragile: lease.Fragile, Deadline: deadline})
+
+	poll := time.NewTicker(lease.Poll)
+	defer poll.Stop()
+	var overdue <-chan time.Time
+	for {
+		select {
+		case r, ok := <-reports:
+			switch {
+			case !ok:
+				tty.group.signal(syscall.SIGKILL)
+				return Result{Cut: true, Signalled: result.Signalled, Err: errors.New("its watchdog was killed")}
+			case r.Errno != 0:
+				return Result{Err: r.Errno}
+			case r.Ended:
+				result.Status, result.Cut = r.Status, result.Cut || r.Cut
+				return result
+			case r.Started != 0:
+				tty.group = r.Started
+			case tty.stopped(r.Stopped):
+				send(order{Signal: syscall.SIGCONT})
+			}
+
+		case s := <-signals:
+			result.Signalled = result.Signalled || asksToEnd(s.(syscall.Signal))
+			send(order{Signal: s.(syscall.Signal)})
+
+		case s := <-jobControl:
+			if s == syscall.SIGCONT {
+				tty.resumed()
+			}
+			send(order{Signal: s.(syscall.Signal)})
+
+		case <-poll.C:
+			if later := latest(); lost != nil && later > deadline+time.Millisecond {
+				deadline = later
+				send(order{Deadline: deadline})
+			}
+
+		case <-lost:
+			send(order{Lost: true})
+			// The watchdog goes first, and has a moment to say that it is done.
+			lost, overdue = nil, time.After(min(max(deadline-now(), 0), lease.Grace)+5*time.Millisecond)
+
+		case <-overdue:
+			result.Cut = true
+			tty.group.signal(syscall.SIGKILL)
+			_ = w.process.Signal(syscall.SIGCONT)
+		}
+	}
+}

@@ -1,0 +1,174 @@
+//go:build unix
+
+package supervise
+
+import (
+	"errors"
+	"os"
+	"os/signal"
+	"strconv"
+	"syscall"
+	"time"
+)
+
+const watchdogName = "lease-watchdog"
+
+// The watchdog branches off here, before most of the program has initialised.
+// That also keeps it on the first thread, whose end is what Pdeathsig waits for.
+func init() {
+	if len(os.Args) != 2 || os.Args[0] != watchdogName {
+		return
+	}
+	fd, _ := strconv.Atoi(os.Args[1])
+	syscall.CloseOnExec(fd)
+	link := os.NewFile(uintptr(fd), "link")
+
+	// Caught rather than ignored, so that the command gets the default actions.
+	unheeded := make(chan os.Signal, 1)
+	Catch(unheeded)
+	signal.Notify(unheeded, syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU)
+
+	orders := receive[order](link)
+	if first, ok := <-orders; ok {
+		tell, flush := transmit[report](link)
+		tell((&watch{order: first, tell: tell}).run(orders))
+		flush()
+	}
+	syscall.Exit(0)
+}
+
+// A watch is the watchdog's state. Its Deadline is when the group is killed.
+type watch struct {
+	order
+	tell   func(report)
+	group  group
+	final  report
+	ending bool // the deadline moves no later
+	asked  bool // the group has had SIGTERM
+}
+
+func (w *watch) run(orders <-chan order) report {
+	if now() >= w.Deadline-w.Grace {
+		return report{Ended: true, Cut: true}
+	}
+	if err := w.start(); err != nil {
+		errno, _ := errors.AsType[syscall.Errno](err)
+		return report{Ended: true, Errno: errno}
+	}
+	w.tell(report{Started: w.group})
+	statuses := wait(int(w.group))
+
+	for {
+		var pass syscall.Signal
+		select {
+		case o, ok := <-orders:
+			if !ok {
+				orders = nil
+			}
+			w.obey(o, ok)
+			pass = o.Signal
+		case status := <-statuses:
+			w.observe(status)
+		case <-time.After(w.nap()):
+		}
+		if w.enforce() {
+			return w.final
+		}
+		// Only now, so that SIGCONT cannot wake a command whose time is up.
+		if pass != 0 {
+			w.asked = w.asked || pass == syscall.SIGTERM
+			w.group.signal(pass)
+		}
+	}
+}
+
+func (w *watch) start() error {
+	attr := &syscall.ProcAttr{Env: w.Command.Env, Files: []uintptr{0, 1, 2}}
+	attr.Sys = &syscall.SysProcAttr{Setpgid: true, Foreground: w.Foreground}
+	dieWithParent(attr.Sys)
+	pid, err := syscall.ForkExec(w.Command.Path, w.Command.Args, attr)
+	if errors.Is(err, syscall.ENOEXEC) { // a script without a #! line
+		pid, err = syscall.ForkExec("/bin/sh", append([]string{"sh", w.Command.Path}, w.Command.Args[1:]...), attr)
+	}
+	w.group = group(pid)
+	return err
+}
+
+// wait returns each stop of a process, and then its end.
+func wait(pid int) <-chan syscall.WaitStatus {
+	statuses := make(chan syscall.WaitStatus)
+	go func() {
+		for {
+			var status syscall.WaitStatus
+			if _, err := syscall.Wait4(pid, &status, syscall.WUNTRACED, nil); err == nil {
+				if statuses <- status; !status.Stopped() {
+					return
+				}
+			}
+		}
+	}()
+	return statuses
+}
+
+func (w *watch) obey(o order, alive bool) {
+	switch {
+	case !alive && w.Fragile:
+		w.cut(0)
+	case !alive || o.Lost:
+		w.cut(w.Grace)
+	case !w.ending:
+		w.Deadline = max(w.Deadline, o.Deadline)
+	}
+}
+
+func (w *watch) observe(status syscall.WaitStatus) {
+	switch {
+	case status.Stopped():
+		w.tell(report{Stopped: status.StopSignal()})
+	case status.Signaled():
+		// A shell dies at once of a signal, and leaves the real worker running.
+		w.final.Ended, w.final.Status = true, Status(status.Signal())
+		w.end(w.Grace)
+	default:
+		w.final.Ended, w.final.Status = true, status.ExitStatus()
+	}
+}
+
+func (w *watch) cut(grace time.Duration) {
+	w.final.Cut = true
+	w.end(grace)
+}
+
+func (w *watch) end(grace time.Duration) {
+	w.Deadline = min(w.Deadline, now()+grace)
+	if !w.ending && now() < w.Deadline {
+		if !w.asked {
+			w.group.signal(syscall.SIGTERM)
+		}
+		w.group.signal(syscall.SIGCONT)
+	}
+	w.ending = true
+}
+
+// enforce sends whatever signal is due, and reports whether the watch is over.
+func (w *watch) enforce() bool {
+	if !w.ending {
+		if w.final.Ended || now() < w.Deadline-w.Grace {
+			return w.final.Ended
+		}
+		w.cut(w.Grace)
+	}
+	if now() >= w.Deadline {
+		w.group.signal(syscall.SIGKILL)
+		return w.final.Ended
+	}
+	return w.final.Ended && !w.group.signal(0)
+}
+
+// nap is never long, since timers do not count a suspend.
+func (w *watch) nap() time.Duration {
+	if w.ending {
+		return min(max(w.Deadline-now(), time.Millisecond), 10*time.Millisecond)
+	}
+	return min(w.Deadline-w.Grace-now(), 100*time.Millisecond)
+}
