@@ -5,6 +5,7 @@
 package testserver
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -108,6 +109,7 @@ type Server struct {
 	Command []string            // must stay in the foreground
 	User    *syscall.Credential // nil for the current user
 	Ready   func() error        // nil once the server answers
+	Crash   syscall.Signal      // what Kill sends; 0 for SIGKILL
 
 	pid    int
 	exited chan struct{}
@@ -176,7 +178,8 @@ func (s *Server) Signal(signal syscall.Signal) {
 
 // Kill crashes the server, and waits until it is dead.
 func (s *Server) Kill() {
-	s.Signal(syscall.SIGKILL)
+	s.Signal(cmp.Or(s.Crash, syscall.SIGKILL))
+	s.Signal(syscall.SIGCONT)
 	<-s.exited
 }
 
