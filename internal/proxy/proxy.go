@@ -42,10 +42,15 @@ func New(target string) (*Proxy, error) {
 	if err != nil {
 		return nil, err
 	}
+	return On(listener, target), nil
+}
+
+// On is New with a listener of the caller's, which Close closes.
+func On(listener net.Listener, target string) *Proxy {
 	p := &Proxy{target: target, listener: listener, changed: make(chan struct{})}
 	p.links, p.cut = context.WithCancel(context.Background())
 	p.tasks.Go(p.accept)
-	return p, nil
+	return p
 }
 
 // Addr is the host:port that clients connect to.

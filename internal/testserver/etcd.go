@@ -1,0 +1,74 @@
+//go:build unix
+
+package testserver
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"path/filepath"
+	"strings"
+	"time"
+)
+
+// StartEtcd starts a server or a cluster. A setting is Durable, Divisible or a
+// flag. With --cert-file among them, clients must use TLS.
+func StartEtcd(t T, nodes int, settings ...string) *Quorum {
+	t.Helper()
+	settings, durable := takeSetting(settings, Durable)
+	settings, divisible := takeSetting(settings, Divisible)
+	program, scheme := Find(t, "etcd"), "http://"
+	if strings.Contains(strings.Join(settings, " "), "--cert-file") {
+		scheme = "https://"
+	}
+	if !durable {
+		settings = append(settings, "--unsafe-no-fsync")
+	}
+
+	q := newQuorum(t, nodes)
+	var peers, advertised, cluster []string
+	for i := range nodes {
+		peers = append(peers, Addr(Port(t)))
+		url := "http://" + peers[i]
+		if divisible {
+			// Members agree on each other's URLs, but this one names a socket in
+			// the working directory, and so a proxy for each pair.
+			url = fmt.Sprintf("unix://localhost:%d", i+1)
+		}
+		advertised, cluster = append(advertised, url), append(cluster, fmt.Sprintf("m%d=%s", i, url))
+	}
+	monitors := map[*Server]string{}
+	for i, m := range q.Members {
+		for j, url := range advertised {
+			if socket, ok := strings.CutPrefix(url, "unix://"); ok && j != i {
+				q.link(t, m, q.Members[j], "unix", filepath.Join(m.Dir, socket), peers[j])
+			}
+		}
+		monitors[m] = "http://" + Addr(Port(t))
+		m.Command = append([]string{
+			program, "--name", fmt.Sprint("m", i), "--data-dir", "data", "--listen-metrics-urls", monitors[m],
+			"--listen-client-urls", scheme + m.Addr, "--advertise-client-urls", scheme + m.Addr,
+			"--listen-peer-urls", "http://" + peers[i], "--initial-advertise-peer-urls", advertised[i],
+			"--initial-cluster", strings.Join(cluster, ","), "--initial-cluster-token", peers[0], "--pre-vote",
+		}, settings...)
+		m.Ready = func() error { return pageHas(monitors[m]+"/health", `"health":"true"`) }
+	}
+	q.leads = func(m *Server) bool { return pageHas(monitors[m]+"/metrics", "\netcd_server_is_leader 1") == nil }
+	q.start(t)
+	return q
+}
+
+func pageHas(url, want string) error {
+	client := http.Client{Timeout: 2 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}
+	response, err := client.Get(url)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	page, err := io.ReadAll(response.Body)
+	if err == nil && !strings.Contains(string(page), want) {
+		err = errors.New(string(page))
+	}
+	return err
+}
