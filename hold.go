@@ -35,7 +35,16 @@ func (c *Client) adopt(ctx context.Context, kept *keeper.Hold, s *settings, work
 
 	// The hook hears of the grant before Close or a loss can end it.
 	event.Kind, event.Token = EventAcquired, kept.Token()
-	c.emit(ctx, event)
+	if c.hooked() {
+		returned := false
+		defer func() {
+			if !returned { // The hook has panicked.
+				kept.Discard(0)
+			}
+		}()
+		c.emit(ctx, event)
+		returned = true
+	}
 
 	c.mu.Lock()
 	closed := c.closed

@@ -45,7 +45,8 @@ type Event struct {
 // Hook has a client call fn for each [Event], in addition to any earlier hooks.
 // The context has the values of the one that the lock was asked for with,
 // except for EventRenewalFailed. Calls can be concurrent. A slow fn holds up
-// the caller of Lock or Unlock, but never a renewal or a deadline.
+// the caller of Lock or Unlock, but never a renewal or a deadline. Close waits
+// for fn, which can therefore close the client only with "go locks.Close()".
 func Hook(fn func(context.Context, Event)) Option {
 	return Option{"Hook", forClient, func(s *settings) error {
 		if fn == nil {

@@ -119,3 +119,24 @@ func TestWatchReportsAnOutageOnce(t *testing.T) {
 		}
 	})
 }
+
+func TestAPanickingHookLeavesNoTicket(t *testing.T) {
+	for _, kind := range []dlock.EventKind{dlock.EventWaiting, dlock.EventAcquired} {
+		inWorld(t, func(w *world) {
+			locks := w.client(dlock.Hook(func(_ context.Context, e dlock.Event) {
+				if e.Kind == kind {
+					panic(kind)
+				}
+			}))
+			first := w.lock(w.Context())
+			done := start(func() error {
+				defer func() { _ = recover() }()
+				return locks.Do(w.Context(), "job", succeed)
+			})
+			w.unlock(first)
+			<-done
+			synctest.Wait()
+			w.held(false)
+		})
+	}
+}

@@ -23,7 +23,8 @@ type Driver interface {
 	// waits: the answer is then Refused, and nothing of t remains.
 	//
 	// A ticket ends with a call of Leave, unless its only Join gave Refused or
-	// a Refusal, or it was handed over through the Detacher.
+	// a Refusal, or it was handed over through the Detacher. No Join follows a
+	// Leave, though an earlier one may reach the store after it.
 	Join(ctx context.Context, t *Ticket) (Answer, error)
 
 	// Refresh extends each live ticket and answers Held or Waiting. A waiter is

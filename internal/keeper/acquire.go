@@ -33,6 +33,7 @@ type acquisition struct {
 	began   time.Duration
 	giveUp  time.Duration
 	heard   bool // the store has answered
+	slow    bool // it was granted, but never with enough of the TTL left
 	strikes int  // failed calls and lapses; a try gets only a few
 	holder  driver.Entry
 	waiters int
@@ -51,8 +52,15 @@ func (k *Keeper) Acquire(ctx context.Context, r Request) (*Hold, error) {
 	if ctx.Err() != nil {
 		return nil, &Failure{Kind: driver.ErrBusy, Err: ContextError(ctx)}
 	}
+	var h *Hold
+	returned := false
+	defer func() {
+		if !returned { // Queued has panicked.
+			h.Discard(0)
+		}
+	}()
 	for {
-		h := &Hold{k: k, end: never, wait: &wait{confirmed: -1, hurried: -1}}
+		h = &Hold{k: k, end: never, wait: &wait{confirmed: -1, hurried: -1}}
 		h.ticket = driver.Ticket{
 			ID: rand.Text(), Name: r.Name, Owner: r.Owner, Mode: r.Mode, Limit: r.Limit,
 			TTL: r.TTL, Try: r.Wait == 0, Fixed: r.Fixed, Made: time.Now(),
@@ -62,9 +70,11 @@ func (k *Keeper) Acquire(ctx context.Context, r Request) (*Hold, error) {
 			err = a.await(ctx, h)
 		}
 		if err == nil {
+			returned = true
 			return h, nil
 		}
 		if !errors.Is(err, errLapsed) || !a.strike(ctx) {
+			returned = true
 			return nil, a.fail(ctx, h, err)
 		}
 		a.retire(h)
@@ -113,6 +123,8 @@ func (a *acquisition) join(ctx context.Context, h *Hold) error {
 		if err == nil || isRefusal(err) {
 			a.heard, h.trouble = true, nil
 			h.wait.holder, h.wait.waiters = answer.Holder, answer.Waiters
+			// A right can turn out to be missing halfway through a request.
+			h.exit.joined = h.exit.joined || errors.Is(err, driver.ErrUnavailable)
 			k.mu.Unlock()
 			if err == nil {
 				err = errRefused
@@ -124,6 +136,9 @@ func (a *acquisition) join(ctx context.Context, h *Hold) error {
 			h.trouble = plain(err)
 		}
 		k.mu.Unlock()
+		if errors.Is(err, driver.ErrSpent) {
+			return errLapsed
+		}
 		if !a.strike(ctx) {
 			return errEnded
 		}
@@ -171,8 +186,14 @@ func (a *acquisition) await(ctx context.Context, h *Hold) error {
 			return nil
 		case h.admitted:
 			k.mu.Unlock()
-			if confirmations++; confirmations > 1 && !a.strike(ctx) {
-				return errTooSlow
+			confirmations++
+			a.slow = a.slow || confirmations > 1
+			// These refreshes keep the name from everybody else, so they must end.
+			if confirmations > quickTries {
+				return errLapsed
+			}
+			if confirmations > 1 && !a.strike(ctx) {
+				return errEnded
 			}
 			a.confirm(ctx, h)
 			continue
@@ -182,6 +203,7 @@ func (a *acquisition) await(ctx context.Context, h *Hold) error {
 			w.wake = make(chan struct{}, 1)
 		}
 		holder := w.holder
+		a.slow = a.slow && err != nil
 		k.mu.Unlock()
 		if err != nil {
 			return err
@@ -217,6 +239,10 @@ func (a *acquisition) confirm(ctx context.Context, h *Hold) {
 
 // begin turns an admitted ticket into a lease.
 func (h *Hold) begin() {
+	if w := h.wait; w.confirmed >= 0 && w.heldUntil < h.expiry {
+		h.expiry = w.heldUntil
+		h.deadline.Store(int64(h.expiry - margin(h.ttl)))
+	}
 	if h.ticket.Fixed {
 		h.end = h.wait.confirmed + h.ticket.TTL
 		if h.expiry > h.end {
@@ -256,7 +282,7 @@ func (a *acquisition) fail(ctx context.Context, h *Hold, cause error) error {
 	case trouble != nil:
 	case err != nil:
 		trouble = err
-	case ctx.Err() == nil && (errors.Is(cause, errTooSlow) || (errors.Is(cause, errLapsed) && a.Wait == 0)):
+	case a.slow, ctx.Err() == nil && errors.Is(cause, errLapsed) && a.Wait == 0:
 		trouble = errTooSlow
 	case !a.heard && k.clock.now()-a.began > brief:
 		trouble = errNoAnswer

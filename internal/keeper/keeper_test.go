@@ -316,3 +316,57 @@ func TestRefusalEndsAWaitAtOnce(t *testing.T) {
 		s.at(0)
 	})
 }
+
+func TestASpentTicketIsNeverJoinedAgain(t *testing.T) {
+	tell(t, func(s *story) {
+		s.on(intercept.Join, func(ctx context.Context, send intercept.Send) error {
+			s.mend()
+			return errors.Join(send(ctx), driver.ErrSpent)
+		})
+		if h := s.hold(s.mine, request()); h.Token() != 2 {
+			s.Errorf("the token is %d, want that of a second ticket", h.Token())
+		}
+	})
+}
+
+func TestASlowClientLetsOthersIn(t *testing.T) {
+	tell(t, func(s *story) {
+		slow := intercept.Around(func(ctx context.Context, kind intercept.Kind, send intercept.Send) error {
+			if kind == intercept.Notice {
+				return send(ctx)
+			}
+			return lateReply(600*time.Millisecond)(ctx, send)
+		})
+		s.around.Store(&slow)
+		r := request()
+		r.TTL, r.Wait = time.Second, time.Minute
+		failed := make(chan error)
+		go func() {
+			_, err := s.mine.Acquire(s.Context(), r)
+			failed <- err
+		}()
+		synctest.Wait()
+
+		r.Wait = 10 * time.Second
+		s.must(s.hold(s.rival, r).Release(s.Context(), 0))
+		s.is(<-failed, errTooSlow)
+	})
+}
+
+func TestALateGrantCannotBorrowAWaitersExpiry(t *testing.T) {
+	tell(t, func(s *story) {
+		s.mine.mu.Lock()
+		defer s.mine.mu.Unlock()
+		h := &Hold{k: s.mine, end: never, wait: &wait{confirmed: -1, hurried: -1}, ticket: driver.Ticket{TTL: ttl}}
+		defer h.retire(done)
+
+		// The ticket expired, and a stray Join put a waiter in its place.
+		now := ttl * 3 / 2
+		h.hear(errand{h: h, sent: now}, driver.Answer{State: driver.Waiting, TTL: ttl}, now)
+		h.hear(errand{h: h, sent: 0}, driver.Answer{State: driver.Held, Token: 1, TTL: ttl}, now)
+
+		if h.wait.ripe(h, now) {
+			s.Error("an expired grant would be given to the caller")
+		}
+	})
+}

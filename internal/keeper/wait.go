@@ -17,6 +17,7 @@ type wait struct {
 
 	lapsed    bool          // the ticket is gone, and the caller must join again
 	confirmed time.Duration // when the last request answered Held was sent, or -1
+	heldUntil time.Duration // what such answers vouch for; a Waiting one may be about another ticket
 	hurried   time.Duration // when a notice last asked for a refresh, or -1
 
 	// suspect is set if the ticket may have expired and been made again by a
@@ -36,7 +37,7 @@ func (w *wait) hear(h *Hold, e errand, a driver.Answer, now time.Duration) {
 
 	if a.State == driver.Held {
 		h.admitted, h.token = true, a.Token
-		w.confirmed = max(w.confirmed, e.sent)
+		w.confirmed, w.heldUntil = max(w.confirmed, e.sent), max(w.heldUntil, e.sent+a.TTL)
 		signal(w.wake)
 		return
 	}
@@ -70,5 +71,5 @@ func (w *wait) ripe(h *Hold, now time.Duration) bool {
 		return !h.ticket.Fixed && h.expiry-now > max(h.ttl, h.ticket.TTL)/2
 	}
 	// A fixed lease counts from the request that found it held.
-	return h.expiry-now > h.ttl/2 && (!h.ticket.Fixed || now-w.confirmed < h.ticket.TTL/2)
+	return w.heldUntil-now > h.ttl/2 && (!h.ticket.Fixed || now-w.confirmed < h.ticket.TTL/2)
 }
