@@ -67,6 +67,8 @@ func group(ops []Op) (wants []Want, indexes [][]int) {
 		want.Counted = want.Counted || (op.Kind == Join && op.Ticket.Mode == driver.Counted)
 		if op.Kind == Leave {
 			want.Depth++
+		} else if op.Kind == Sweep {
+			want.Depth = MaxOps
 		}
 	}
 	for _, of := range indexes {

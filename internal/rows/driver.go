@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/dlock/dlock/internal/batch"
+	"github.com/dlock/dlock/internal/chore"
 	"github.com/dlock/dlock/internal/driver"
 )
 
@@ -14,8 +15,8 @@ const (
 	// MaxOps is the most ops that Apply is given at a time.
 	MaxOps = 500
 
-	// page is how many names List reads at a time.
-	page = 1000
+	// Page is how many names List reads at a time.
+	Page = 1000
 )
 
 // Config describes a store of lease rows.
@@ -25,6 +26,10 @@ type Config struct {
 	Table  Table
 	Lanes  int  // how many merged transactions may be under way
 	Peek   Peek // nil if the store sends notices itself
+
+	// Expired returns up to MaxOps names, prefix included, that have expired
+	// rows. It is nil if the Table sweeps by itself.
+	Expired func(ctx context.Context) ([]string, error)
 }
 
 type rowDriver struct {
@@ -32,12 +37,14 @@ type rowDriver struct {
 	notify  driver.Notify
 	batcher *batch.Batcher[Op, Result]
 	poller  *poller
+	sweeper *chore.Chore
 }
 
 // New returns the driver for a table, which it then owns.
 func New(config Config, notify driver.Notify) driver.Driver {
 	d := &rowDriver{Config: config, notify: notify, poller: newPoller(config.Peek, notify)}
 	d.batcher = batch.New(MaxOps, config.Lanes, d.apply)
+	d.sweeper = chore.New(d.sweep)
 	return d
 }
 
@@ -46,6 +53,7 @@ func (d *rowDriver) Traits() driver.Traits {
 }
 
 func (d *rowDriver) Close() error {
+	d.sweeper.Close()
 	d.poller.close()
 	d.batcher.Close()
 	return d.Table.Close()
@@ -62,7 +70,26 @@ func (d *rowDriver) apply(ctx context.Context, ops []Op) ([]Result, error) {
 	return results, err
 }
 
+func (d *rowDriver) sweep(ctx context.Context) error {
+	for {
+		names, err := d.Expired(ctx)
+		if len(names) == 0 {
+			return err
+		}
+		ops := make([]Op, len(names))
+		for i, name := range names {
+			ops[i] = Op{Kind: Sweep, Name: name, Ticket: new(driver.Ticket)}
+		}
+		if _, err := d.apply(ctx, ops); err != nil || len(names) < MaxOps {
+			return err
+		}
+	}
+}
+
 func (d *rowDriver) do(ctx context.Context, op Op, t *driver.Ticket) (Result, error) {
+	if d.Expired != nil {
+		d.sweeper.Nudge()
+	}
 	op.Name, op.Ticket = d.Prefix+t.Name, t
 	result, err := d.batcher.Do(ctx, op)
 	return result, cmp.Or(err, result.Err)
@@ -125,12 +152,12 @@ func (d *rowDriver) Diagnose(ctx context.Context, ttl time.Duration) []driver.Fi
 // No name has a control character, or the byte 0xff, which is not UTF-8. So
 // these suffixes bound a name alone, and all names with a prefix.
 const (
-	pastName   = "\x01"
-	pastPrefix = "\xff"
+	PastName   = "\x01"
+	PastPrefix = "\xff"
 )
 
 func (d *rowDriver) Inspect(ctx context.Context, name string) (driver.Queue, error) {
-	queues, err := d.read(ctx, name, name+pastName)
+	queues, err := d.read(ctx, name, name+PastName)
 	if len(queues) == 0 {
 		return driver.Queue{Name: name}, err
 	}
@@ -139,19 +166,19 @@ func (d *rowDriver) Inspect(ctx context.Context, name string) (driver.Queue, err
 
 func (d *rowDriver) List(ctx context.Context, prefix string, each func(driver.Queue)) error {
 	for from := prefix; ; {
-		queues, err := d.read(ctx, from, prefix+pastPrefix)
+		queues, err := d.read(ctx, from, prefix+PastPrefix)
 		for _, q := range queues {
 			each(q)
 		}
-		if len(queues) < page {
+		if len(queues) < Page {
 			return err
 		}
-		from = queues[page-1].Name + pastName
+		from = queues[Page-1].Name + PastName
 	}
 }
 
 func (d *rowDriver) read(ctx context.Context, from, to string) ([]driver.Queue, error) {
-	now, rows, err := d.Table.Read(ctx, d.Prefix+from, d.Prefix+to, page)
+	now, rows, err := d.Table.Read(ctx, d.Prefix+from, d.Prefix+to, Page)
 	if err != nil {
 		return nil, err
 	}

@@ -56,7 +56,7 @@ func (r *Row) entry(now Time) driver.Entry {
 // Kind is which method of the driver an Op is a call of.
 type Kind uint8
 
-// Mark and Remove are the two ways to Break.
+// Mark and Remove are the two ways to Break. Sweep deletes expired rows of a name.
 const (
 	Join Kind = iota
 	Refresh
@@ -65,6 +65,7 @@ const (
 	Claim
 	Mark
 	Remove
+	Sweep
 )
 
 // An Op is one call on one ticket.
@@ -91,7 +92,6 @@ type Result struct {
 type Table interface {
 	// Apply runs ops, in any order, and returns a result for each. It may settle
 	// the common cases in a statement of its own, and leaves the rest to Decide.
-	// It also sees to it that expired rows are deleted sooner or later.
 	Apply(ctx context.Context, ops []Op) ([]Result, error)
 
 	// Read returns the time, and every row of the first n names from from up to

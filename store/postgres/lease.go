@@ -1,0 +1,166 @@
+package postgres
+
+import (
+	"context"
+	"fmt"
+	"hash/crc32"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/dlock/dlock/internal/driver"
+	"github.com/dlock/dlock/internal/rows"
+)
+
+// nameLocks bounds the server's memory for the locks that order calls on one
+// name. It is part of the storage format.
+const nameLocks = 4096
+
+// leases is the table of the lease strategy. sql/lease.sql makes its decisions.
+type leases struct {
+	*database
+	listener *listener
+}
+
+func newLeaseDriver(db *database, notify driver.Notify) driver.Driver {
+	t := &leases{db, newListener(db.pool, notify)}
+	config := rows.Config{Name: "postgres", Prefix: db.Prefix, Table: t, Lanes: 2, Expired: t.expired}
+	if db.pooled { // LISTEN would be left on a connection that others share.
+		config.Peek, t.listener.channel = t.peek, ""
+	}
+	return rows.New(config, notify)
+}
+
+func (t *leases) Close() error {
+	t.listener.close()
+	return t.database.Close()
+}
+
+// arguments are those of the function apply, each with an element for each op.
+type arguments struct {
+	keys, modes, limits []int32
+	kinds, ids          []string
+	lone                []bool
+	names, texts        [][]byte
+	spans               []int64
+}
+
+func encode(ops []rows.Op) (a arguments) {
+	uses := make(map[string]int, len(ops))
+	for _, op := range ops {
+		uses[op.Name]++
+	}
+	for _, op := range ops {
+		t := op.Ticket
+		kind, span, text := "jrlkcbxs"[op.Kind:op.Kind+1], t.TTL, op.Note
+		switch op.Kind {
+		case rows.Join:
+			if text = t.Owner; t.Try {
+				kind = "t"
+			}
+		case rows.Linger:
+			span = op.For
+		case rows.Claim:
+			text = op.From + " " + op.To
+		}
+		a.keys = append(a.keys, int32(crc32.ChecksumIEEE([]byte(op.Name))%nameLocks))
+		a.kinds, a.lone, a.ids = append(a.kinds, kind), append(a.lone, uses[op.Name] == 1), append(a.ids, t.ID)
+		a.names, a.texts = append(a.names, []byte(op.Name)), append(a.texts, append([]byte{}, text...))
+		a.modes, a.limits = append(a.modes, int32(t.Mode)), append(a.limits, int32(t.Limit))
+		a.spans = append(a.spans, int64(rows.Time(0).Add(span)))
+	}
+	slices.Sort(a.keys) // One order, so no deadlock.
+	a.keys = slices.Compact(a.keys)
+	return a
+}
+
+func (t *leases) Apply(ctx context.Context, ops []rows.Op) ([]rows.Result, error) {
+	a := encode(ops)
+	results := make([]rows.Result, len(ops))
+	answered := 0
+	err := t.transact(ctx, func(batch *pgx.Batch) {
+		batch.Queue(t.queries["apply"], a.keys, a.kinds, a.lone, a.names, a.ids, a.modes, a.limits, a.spans, a.texts, t.listener.channel).Query(func(found pgx.Rows) error {
+			var r reply
+			_, err := pgx.ForEachRow(found, []any{&r.op, &r.outcome, &r.number, &r.note, &r.waiters, &r.owner, &r.age, &r.left}, func() error {
+				results[r.op-1] = r.result(ops[r.op-1])
+				answered++
+				return nil
+			})
+			return err
+		})
+	})
+	if err != nil {
+		return nil, err
+	}
+	if answered != len(ops) {
+		return nil, fmt.Errorf("postgres gave %d replies to %d operations", answered, len(ops))
+	}
+	if slices.ContainsFunc(results, func(r rows.Result) bool { return r.Answer.State == driver.Waiting }) {
+		t.listener.start()
+	}
+	return results, nil
+}
+
+// A reply is a row that the function apply returns.
+type reply struct {
+	op                         int64
+	outcome                    string
+	note, owner                []byte
+	number, waiters, age, left pgtype.Int8
+}
+
+func (r *reply) result(op rows.Op) rows.Result {
+	a := driver.Answer{State: driver.Refused, Waiters: int(r.waiters.Int64)}
+	if r.age.Valid {
+		a.Again = time.Duration(r.left.Int64) * time.Microsecond
+		a.Holder = driver.Entry{Owner: string(r.owner), Age: max(time.Duration(r.age.Int64)*time.Microsecond, 1)}
+	}
+	switch r.outcome {
+	case "h":
+		return rows.Result{Answer: driver.Answer{State: driver.Held, Token: r.number.Int64, TTL: op.Ticket.TTL}}
+	case "w":
+		a.State, a.TTL, a.Waiters = driver.Waiting, op.Ticket.WaiterTTL(), max(a.Waiters-1, 0)
+		return rows.Result{Answer: a, Seq: r.number.Int64}
+	case "n":
+		return rows.Result{Answer: a}
+	case "g":
+		return rows.Result{Answer: driver.Answer{State: driver.Gone, Reason: string(r.note)}}
+	case "c":
+		return rows.Result{Err: driver.LimitConflict(op.Ticket, int(r.number.Int64))}
+	}
+	return rows.Result{}
+}
+
+func (t *leases) Read(ctx context.Context, from, to string, n int) (now rows.Time, list []rows.Row, err error) {
+	list, err = query(ctx, t.database, "read", func(found pgx.CollectableRow) (r rows.Row, err error) {
+		var name, owner, broken []byte
+		err = found.Scan(&now, &name, &r.ID, &r.Seq, &r.Held, &r.Mode, &r.Limit, &owner, &r.Since, &r.Expires, &r.Claimant, &broken)
+		r.Name, r.Owner, r.Broken = string(name), string(owner), string(broken)
+		return r, err
+	}, append([]byte{}, from...), []byte(to), n)
+	return now, list, err
+}
+
+func (t *leases) peek(ctx context.Context, sightings []rows.Sighting) error {
+	names, ids := make([][]byte, len(sightings)), make([]string, len(sightings))
+	for i, s := range sightings {
+		names[i], ids[i] = []byte(s.Name), s.ID
+	}
+	seen, err := query(ctx, t.database, "peek", pgx.RowToStructByPos[struct {
+		Held  bool
+		First int64
+	}], names, ids)
+	for i, s := range seen {
+		sightings[i].Held, sightings[i].First = s.Held, s.First
+	}
+	return err
+}
+
+func (t *leases) expired(ctx context.Context) ([]string, error) {
+	return query(ctx, t.database, "expired", func(found pgx.CollectableRow) (string, error) {
+		name, err := pgx.RowTo[[]byte](found)
+		return string(name), err
+	}, rows.MaxOps)
+}

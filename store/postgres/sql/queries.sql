@@ -1,0 +1,81 @@
+-- name: survey
+SELECT pg_backend_pid(), pg_is_in_recovery(), to_regclass('{table_meta}') IS NOT NULL, to_regclass('{table}') IS NOT NULL
+
+-- name: meta
+SELECT format, strategy, scope FROM {table_meta}
+
+-- name: set up
+-- Concurrent CREATE TABLE IF NOT EXISTS statements fail each other.
+BEGIN ISOLATION LEVEL READ COMMITTED;
+SET LOCAL idle_in_transaction_session_timeout = '5s';
+SELECT pg_advisory_xact_lock(x'646c6f636b'::bigint)
+
+-- name: begin
+BEGIN ISOLATION LEVEL READ COMMITTED
+
+-- name: apply
+SELECT * FROM {table_apply}($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
+
+-- name: read
+SELECT (date_part('epoch', statement_timestamp()) * 1000000)::bigint, name, id, seq, held, mode, permits, owner, since, expires, claimant, broken
+FROM {table} WHERE name = ANY (ARRAY(SELECT DISTINCT name FROM {table} WHERE name >= $1 AND name < $2 ORDER BY name LIMIT $3))
+
+-- name: peek
+SELECT EXISTS (SELECT FROM {table} t WHERE t.name = a.name AND held AND slot = ANY (ARRAY['', a.id]) AND t.id = a.id),
+  coalesce((SELECT min(seq) FROM {table} t WHERE t.name = a.name AND NOT held), 0)
+FROM unnest($1::bytea[], $2::text[]) WITH ORDINALITY a(name, id, n) ORDER BY n
+
+-- name: expired
+SELECT DISTINCT name FROM {table} WHERE expires <= (SELECT (date_part('epoch', now()) * 1000000)::bigint) LIMIT $1
+
+-- name: pin
+-- $1 is the TTL and $2 the longest wait, in milliseconds. $3 is the session.
+SELECT pg_advisory_lock($3), set_config('idle_session_timeout', $1, false), set_config('idle_in_transaction_session_timeout', $1, false),
+  set_config('lock_timeout', $2, false), set_config('statement_timeout', '0', false),
+  CASE WHEN current_setting('transaction_timeout', true) IS NOT NULL THEN set_config('transaction_timeout', '0', false) END,
+  set_config('default_transaction_isolation', 'read committed', false),
+  set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), false),
+  set_config('enable_seqscan', 'off', false), set_config('enable_bitmapscan', 'off', false), set_config('enable_hashjoin', 'off', false),
+  set_config('enable_mergejoin', 'off', false), set_config('jit', 'off', false), set_config('plan_cache_mode', 'force_generic_plan', false)
+
+-- name: advisory take
+INSERT INTO {table} (session, backend, name, id, owner)
+SELECT $1, pg_backend_pid(), name, id, owner FROM unnest($2::bigint[], $3::bytea[], $4::text[], $5::bytea[]) a(key, name, id, owner)
+WHERE CASE WHEN $6 THEN {table_await}(key) ELSE pg_try_advisory_lock(key) END
+RETURNING array_position($4, id), seq
+
+-- name: advisory release
+WITH unlisted AS (DELETE FROM {table} t USING unnest($2::bytea[], $3::text[]) a(name, id) WHERE t.name = a.name AND t.id = a.id)
+SELECT bool_and(pg_advisory_unlock(key)), set_config('synchronous_commit', 'off', true) FROM unnest($1::bigint[]) key
+
+-- name: rowlock add
+INSERT INTO {table_names} SELECT $1 FROM set_config('synchronous_commit', 'off', true) ON CONFLICT DO NOTHING
+
+-- name: rowlock take
+SELECT CASE WHEN $2 THEN {table_await}($1) ELSE EXISTS (SELECT FROM {table_names} WHERE name = $1 FOR UPDATE SKIP LOCKED) END
+
+-- name: rowlock list
+INSERT INTO {table} (session, backend, name, id, owner)
+SELECT $1, $2, $3, $4, $5 FROM set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), true)
+RETURNING seq
+
+-- name: rowlock release
+DELETE FROM {table} USING set_config('synchronous_commit', 'off', true) WHERE name = $1 AND id = $2
+
+-- name: rowlock sweep
+DELETE FROM {table_names} WHERE name IN (SELECT name FROM {table_names} FOR UPDATE SKIP LOCKED)
+
+-- name: holders
+SELECT name, id, owner, seq, (date_part('epoch', clock_timestamp() - since) * 1000000)::bigint
+FROM {table} WHERE name >= $1 AND name < $2 AND NOT pg_try_advisory_xact_lock_shared(session) ORDER BY name, seq DESC LIMIT $3
+
+-- name: kill
+SELECT pg_terminate_backend(backend, 2000) FROM {table} WHERE name = $1 AND id = $2 AND NOT pg_try_advisory_xact_lock_shared(session)
+
+-- name: sweep
+DELETE FROM {table} WHERE session = ANY (ARRAY(
+  SELECT session FROM (SELECT DISTINCT session FROM {table} OFFSET 0) every WHERE pg_try_advisory_xact_lock_shared(session)))
+
+-- name: diagnose
+SELECT current_setting('fsync'), current_setting('synchronous_commit'), current_setting('synchronous_standby_names'),
+  (SELECT count(*) FROM pg_stat_replication), (SELECT relpersistence = 'p' FROM pg_class WHERE oid = '{table}'::regclass)
