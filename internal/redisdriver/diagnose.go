@@ -11,7 +11,7 @@ import (
 
 // Diagnose implements driver.Admin. It reads INFO, since managed servers forbid CONFIG.
 func (d *Driver) Diagnose(ctx context.Context, _ time.Duration) []driver.Finding {
-	findings := d.DiagnoseServers(ctx)
+	findings := d.diagnoseServers(ctx, eviction, persistence, d.replication)
 	if err := d.canSubscribe(ctx); err != nil {
 		findings = append(findings, driver.Finding{
 			Level: driver.Warning, What: fmt.Sprintf("waiters have to poll, since this user cannot subscribe: %v", err),
@@ -21,8 +21,12 @@ func (d *Driver) Diagnose(ctx context.Context, _ time.Duration) []driver.Finding
 	return findings
 }
 
-// DiagnoseServers is the part of Diagnose that is about the servers' settings.
-func (d *Driver) DiagnoseServers(ctx context.Context) (findings []driver.Finding) {
+// DiagnoseStorage is the part of Diagnose that is about keeping keys.
+func (d *Driver) DiagnoseStorage(ctx context.Context) []driver.Finding {
+	return d.diagnoseServers(ctx, eviction, persistence)
+}
+
+func (d *Driver) diagnoseServers(ctx context.Context, checks ...func(info map[string]string) driver.Finding) (findings []driver.Finding) {
 	err := d.conn.Primaries(ctx, func(server Server) error {
 		text, err := server.Info(ctx)
 		if err != nil {
@@ -33,7 +37,8 @@ func (d *Driver) DiagnoseServers(ctx context.Context) (findings []driver.Finding
 			name, value, _ := strings.Cut(strings.TrimSpace(line), ":")
 			info[name] = value
 		}
-		for _, f := range []driver.Finding{eviction(info), persistence(info), replication(info, d.Replicas)} {
+		for _, check := range checks {
+			f := check(info)
 			f.What = server.Addr() + " " + f.What
 			findings = append(findings, f)
 		}
@@ -41,7 +46,7 @@ func (d *Driver) DiagnoseServers(ctx context.Context) (findings []driver.Finding
 	})
 	if err != nil {
 		findings = append(findings, driver.Finding{
-			Level: driver.Unchecked, What: fmt.Sprintf("eviction, persistence and replicas: %v", err),
+			Level: driver.Unchecked, What: fmt.Sprintf("the server's settings: %v", err),
 			Remedy: "allow this user INFO, or see for yourself that maxmemory-policy is noeviction",
 		})
 	}
@@ -72,7 +77,8 @@ func persistence(info map[string]string) driver.Finding {
 	}
 }
 
-func replication(info map[string]string, required int) driver.Finding {
+func (d *Driver) replication(info map[string]string) driver.Finding {
+	required := d.Replicas
 	switch replicas := int(number(info["connected_slaves"])); {
 	case replicas < required:
 		return driver.Finding{

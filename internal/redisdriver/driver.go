@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"math"
 	"strings"
 	"time"
 
@@ -35,8 +36,8 @@ func Connect(ctx context.Context, conn Conn, settings Settings, notify driver.No
 	}
 	switch {
 	case conn.Cluster():
-		// Names are in different slots, and the client pipelines their calls.
-		d.batcher = batch.New(1, 1024, d.eval)
+		// Names are in different slots, and none may wait behind a silent shard.
+		d.batcher = batch.New(1, math.MaxInt, d.eval)
 	case settings.Replicas > 0:
 		// WAIT blocks its connection, so each call needs one of its own.
 		d.batcher = batch.New(maxOps, 4, d.eval)
@@ -46,14 +47,30 @@ func Connect(ctx context.Context, conn Conn, settings Settings, notify driver.No
 
 	// This also loads the script, and tries the user's rights on a key.
 	_, err := d.Inspect(ctx, separator)
-	if err != nil && strings.Contains(err.Error(), "READONLY") {
-		err = driver.Hazardf("this Redis server is a replica; give its primary, or use redis+sentinel://")
+	if err == nil && settings.Replicas > 0 {
+		// A user without WAIT would otherwise learn so only after each grant.
+		_, _, err = conn.EvalAndWait(ctx, []string{d.counter(0)}, []string{d.channel, d.layout}, 0)
+		err = Classify(err)
 	}
 	if err != nil {
 		_ = d.Close()
-		return nil, err
+		return nil, wrongServer(err, conn.Cluster())
 	}
 	return d, nil
+}
+
+// wrongServer explains the errors that the first call gets from a server of
+// another kind than was asked for.
+func wrongServer(err error, cluster bool) error {
+	switch text := strings.ToUpper(err.Error()); {
+	case strings.Contains(text, "READONLY"):
+		return driver.Hazardf("this Redis server is a replica; give its primary, or use redis+sentinel://")
+	case strings.Contains(text, "CROSSSLOT"), strings.Contains(text, "CLUSTERDOWN") && !cluster:
+		return driver.Hazardf("this Redis server is part of a cluster; use redis+cluster://, or a cluster client")
+	case strings.Contains(text, "UNKNOWN COMMAND 'EVAL"):
+		return driver.Invalidf("this server runs no scripts; if it is a Sentinel, use redis+sentinel://host:port/mymaster")
+	}
+	return err
 }
 
 // Traits implements driver.Driver.
@@ -81,7 +98,8 @@ func (d *Driver) op(kind string, t *driver.Ticket, duration time.Duration, text 
 func (d *Driver) Join(ctx context.Context, t *driver.Ticket) (driver.Answer, error) {
 	r := d.do(ctx, d.op(joinKind(t), t, t.TTL, t.Owner))
 	if errors.Is(r.err, errUnreplicated) {
-		_, _ = d.Leave(ctx, t) // If this fails, the keeper does it again.
+		// The undo may stall, and must not then hit a later grant under this id.
+		return driver.Answer{}, fmt.Errorf("%w, so %w", r.err, driver.ErrSpent)
 	}
 	answer, err := d.answer(t, r)
 	if answer.State == driver.Waiting {

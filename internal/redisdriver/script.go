@@ -9,8 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/dlock/dlock/internal/driver"
 )
 
@@ -19,9 +17,6 @@ const (
 
 	// maxOps bounds how long one call of the script keeps the server busy.
 	maxOps = 400
-
-	// maxCalls bounds the calls that one refresh or listing has under way.
-	maxCalls = 64
 )
 
 // An op is one operation of the script. lua/queue.lua lists the kinds.
@@ -91,35 +86,6 @@ func (d *Driver) do(ctx context.Context, o op) reply {
 		r.err = err
 	}
 	return r
-}
-
-// doAll runs ops in as few calls as it can, and passes each reply to each,
-// from any goroutine.
-func (d *Driver) doAll(ctx context.Context, n int, opAt func(i int) op, each func(i int, r reply)) {
-	var calls errgroup.Group
-	size := 1
-	if calls.SetLimit(maxCalls); !d.conn.Cluster() {
-		size = maxOps
-		calls.SetLimit(2)
-	}
-	for start := 0; start < n; start += size {
-		calls.Go(func() error {
-			ops := make([]op, min(size, n-start))
-			for i := range ops {
-				ops[i] = opAt(start + i)
-			}
-			replies, err := d.eval(ctx, ops)
-			for i := range ops {
-				if err != nil {
-					each(start+i, reply{err: err})
-				} else {
-					each(start+i, replies[i])
-				}
-			}
-			return nil
-		})
-	}
-	_ = calls.Wait()
 }
 
 // fields splits a reply that is not a token, and turns a refusal into an error.

@@ -80,7 +80,11 @@ local function queue_functions()
     if our_type and value == (redisson and FIELD or MARKER) and holders() > 0 then return true end
     local id, token, owner = string.match(value, '^' .. MARK .. '([^:]+):(%d+):(%C*)$')
     local left = redis.call('PTTL', K)
-    if our_type and id and left >= 0 then return false, ticket(id, 0, token, token, now + left + 1, '', '', '', owner) end
+    if our_type and id and left >= 0 then
+      -- PTTL may count from a later moment than now, and the expiry must not come out early.
+      now = math.floor(read_clock() / 1000)
+      return false, ticket(id, 0, token, token, now + left + 1, '', '', '', owner)
+    end
     foreign = our_type and redis.sha1hex(value) or ''
   end
 

@@ -8,13 +8,13 @@ local function digits(n) return string.format('%.0f', n) end
 
 local clock, last_token
 
-local function micros()
-  if not clock then
-    local time = redis.call('TIME')
-    clock = time[1] * 1000000 + time[2]
-  end
+local function read_clock()
+  local time = redis.call('TIME')
+  clock = time[1] * 1000000 + time[2]
   return clock
 end
+
+local function micros() return clock or read_clock() end
 
 -- The counter carries tokens through a step back of the clock, and the clock
 -- carries them through a loss of the counter.

@@ -1,0 +1,44 @@
+package redisdriver
+
+import (
+	"math/rand/v2"
+	"strings"
+	"testing"
+)
+
+func TestSlotsAreThoseOfRedis(t *testing.T) {
+	// What CLUSTER KEYSLOT answers.
+	for key, want := range map[string]int{"123456789": 12739, "foo": 12182, "a{foo}{b}": 12182, "": 0} {
+		if got := slotOf(key); got != want {
+			t.Errorf("%q is in slot %d, want %d", key, got, want)
+		}
+	}
+}
+
+func TestAllKeysOfANameShareItsSlot(t *testing.T) {
+	random := rand.New(rand.NewPCG(3, 4))
+	text := func(least int) string {
+		b := make([]byte, least+random.IntN(6))
+		for i := range b {
+			b[i] = "{{}}a1"[random.IntN(6)]
+		}
+		return string(b)
+	}
+	owners := map[string]string{}
+	for range 20_000 {
+		prefix := text(0)
+		k := keysOf(prefix + text(1))
+		for _, key := range []string{k.queue, k.records, beside(prefix, k.slot) + "token"} {
+			if slotOf(key) != k.slot {
+				t.Fatalf("%q is not in the slot of %q", key, k.lock)
+			}
+		}
+		if other, seen := owners[k.queue]; seen && other != k.lock {
+			t.Fatalf("%q and %q share a queue", other, k.lock)
+		}
+		owners[k.queue] = k.lock
+		if !strings.Contains(prefix, "{") && !strings.HasPrefix(k.queue, prefix) {
+			t.Fatalf("%q is outside the prefix %q", k.queue, prefix)
+		}
+	}
+}
