@@ -35,6 +35,9 @@ func Dial(ctx context.Context, option rueidis.ClientOption) (redisdriver.Conn, e
 	dialed := make(chan result)
 	go func() {
 		client, err := rueidis.NewClient(option)
+		if err != nil && client != nil {
+			client.Close() // With ForceSingleClient, it gives both.
+		}
 		select {
 		case dialed <- result{client, err}:
 		case <-ctx.Done():
