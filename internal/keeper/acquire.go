@@ -185,11 +185,13 @@ func (a *acquisition) await(ctx context.Context, h *Hold) error {
 			k.mu.Unlock()
 			return nil
 		case h.admitted:
+			// A notice can get through in the middle of a failover, when no refresh does.
+			outage := h.trouble != nil && now < h.expiry
 			k.mu.Unlock()
 			confirmations++
 			a.slow = a.slow || confirmations > 1
 			// These refreshes keep the name from everybody else, so they must end.
-			if confirmations > quickTries {
+			if confirmations > quickTries && !outage {
 				return errLapsed
 			}
 			if confirmations > 1 && !a.strike(ctx) {

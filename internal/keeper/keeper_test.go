@@ -329,6 +329,20 @@ func TestASpentTicketIsNeverJoinedAgain(t *testing.T) {
 	})
 }
 
+func TestAWaiterAdmittedDuringAnOutageKeepsItsTurn(t *testing.T) {
+	tell(t, func(s *story) {
+		first, r := s.hold(s.rival, request()), request()
+		r.Fixed = true // so that a notice is not enough
+		s.on(intercept.Refresh, func(context.Context, intercept.Send) error { return errReset })
+		time.AfterFunc(time.Second, func() { _ = first.Release(s.Context(), 0) })
+		time.AfterFunc(ttl/2, s.mend)
+
+		if h := s.hold(s.mine, r); h.Token() != first.Token()+1 {
+			s.Errorf("token %d follows token %d, so the waiter joined again", h.Token(), first.Token())
+		}
+	})
+}
+
 func TestASlowClientLetsOthersIn(t *testing.T) {
 	tell(t, func(s *story) {
 		slow := intercept.Around(func(ctx context.Context, kind intercept.Kind, send intercept.Send) error {
