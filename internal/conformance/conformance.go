@@ -18,11 +18,15 @@ import (
 	"time"
 
 	"go.uber.org/goleak"
+
+	"github.com/dlock/dlock/internal/driver"
 )
 
 // width is how many scenarios run at once. They mostly wait, so it does not
 // depend on the number of processors.
 const width = 8
+
+const defaultTTL = 2 * time.Second
 
 // A scenario uses names of its own, and so can share a server with the others.
 type scenario struct {
@@ -42,7 +46,7 @@ func Main(m *testing.M, ignore ...goleak.Option) {
 
 // Run runs the suite. Nothing else may use the store meanwhile.
 func Run(t *testing.T, target Target) {
-	target.TTL = cmp.Or(target.TTL, 2*time.Second)
+	target.TTL = cmp.Or(target.TTL, defaultTTL)
 	run := func(s scenario) {
 		if s.applies == nil || s.applies(target) {
 			t.Run(s.name, func(t *testing.T) { s.run(&rig{T: t, Target: target, lock: "c" + rand.Text()[:8]}) })
@@ -66,4 +70,5 @@ func Run(t *testing.T, target Target) {
 	running.Wait()
 
 	run(scenario{"Restart", restart, func(t Target) bool { return t.Restart != nil }})
+	run(scenario{"CrashUnderLoad", crashUnderLoad, func(t Target) bool { return t.Restart != nil && t.Guarantees&driver.Fenced != 0 }})
 }

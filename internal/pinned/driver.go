@@ -54,16 +54,16 @@ func (d *pinnedDriver) Close() error {
 	return d.Database.Close()
 }
 
-// namelessTries is how often a try is repeated while the name is locked and has
+// namelessLimit is how long a try is repeated while the name is locked and has
 // no holder on record: it is just being taken, released or swept.
-const namelessTries = 6
+const namelessLimit = time.Second
 
 func (d *pinnedDriver) Join(ctx context.Context, t *driver.Ticket) (driver.Answer, error) {
 	if t.Mode != driver.Exclusive {
 		return driver.Answer{}, driver.Unsupportedf("%s has no %v mode; use ?strategy=lease", d.Name, t.Mode)
 	}
 	d.sweeper.Nudge()
-	for try := 0; ; try++ {
+	for began := time.Now(); ; {
 		tk, answer, err := d.take(ctx, t)
 		if err != nil || answer.State != driver.Unknown {
 			return answer, err
@@ -71,8 +71,8 @@ func (d *pinnedDriver) Join(ctx context.Context, t *driver.Ticket) (driver.Answe
 		if answer.Holder, err = d.holder(ctx, tk.claim.Name); err != nil {
 			return answer, err
 		}
-		if t.Try && answer.Holder.ID == "" && try < namelessTries {
-			time.Sleep(time.Millisecond << try)
+		if t.Try && answer.Holder.ID == "" && time.Since(began) < namelessLimit {
+			time.Sleep(driver.Backoff(time.Since(began)))
 			continue
 		}
 

@@ -63,7 +63,7 @@ RETURNING seq
 DELETE FROM {table} USING set_config('synchronous_commit', 'off', true) WHERE name = $1 AND id = $2
 
 -- name: rowlock sweep
-DELETE FROM {table_names} WHERE name IN (SELECT name FROM {table_names} FOR UPDATE SKIP LOCKED)
+DELETE FROM {table_names} WHERE name IN (SELECT name FROM {table_names} WHERE made < now() - interval '5s' FOR UPDATE SKIP LOCKED)
 
 -- name: holders
 SELECT name, id, owner, seq, (date_part('epoch', clock_timestamp() - since) * 1000000)::bigint

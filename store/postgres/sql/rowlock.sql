@@ -1,5 +1,5 @@
 -- The rows that are locked.
-CREATE TABLE IF NOT EXISTS {table_names} (name bytea PRIMARY KEY);
+CREATE TABLE IF NOT EXISTS {table_names} (name bytea PRIMARY KEY, made timestamptz NOT NULL DEFAULT now());
 
 -- Waits until lock_timeout, without an error in the server's log.
 CREATE OR REPLACE FUNCTION {table_await}(name_ bytea) RETURNS boolean LANGUAGE plpgsql AS $$

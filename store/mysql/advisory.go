@@ -1,0 +1,44 @@
+package mysql
+
+import (
+	"context"
+	"database/sql"
+
+	"github.com/dlock/dlock/internal/pinned"
+)
+
+type advisory struct{ session }
+
+func (a advisory) Take(ctx context.Context, claims []*pinned.Claim) error {
+	return classify(a.take(ctx, claims, 0))
+}
+
+func (a advisory) Await(ctx context.Context, claim *pinned.Claim) error {
+	return classify(a.take(ctx, []*pinned.Claim{claim}, a.wait))
+}
+
+func (a advisory) take(ctx context.Context, claims []*pinned.Claim, wait int64) error {
+	results, variables := make([]sql.NullBool, len(claims)), make([]any, len(claims))
+	for i := range results {
+		variables[i] = &results[i]
+	}
+	calls := join(claims, ",", func(c *pinned.Claim) string { return "GET_LOCK(" + a.lockName(c) + "," + number(wait) + ")" })
+	if err := a.conn.run(ctx, "SELECT "+calls, into(variables...)); err != nil {
+		return err
+	}
+	var taken []*pinned.Claim
+	for i, result := range results {
+		if result.Bool {
+			taken = append(taken, claims[i])
+		}
+	}
+	if taken == nil {
+		return nil
+	}
+	return a.list(ctx, a.conn, taken)
+}
+
+func (a advisory) Release(ctx context.Context, claims []*pinned.Claim) error {
+	calls := join(claims, " AND ", func(c *pinned.Claim) string { return "RELEASE_LOCK(" + a.lockName(c) + ")" })
+	return a.expect(ctx, script(a.unlist(claims), "SELECT "+calls))
+}

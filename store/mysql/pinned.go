@@ -1,0 +1,161 @@
+package mysql
+
+import (
+	"context"
+	"crypto/rand"
+	"database/sql"
+	"encoding/hex"
+	"errors"
+	"time"
+
+	"github.com/dlock/dlock/internal/driver"
+	"github.com/dlock/dlock/internal/pinned"
+	"github.com/dlock/dlock/internal/rows"
+	"github.com/dlock/dlock/internal/sqltable"
+)
+
+// A session is what the connections of both pinned strategies have in common.
+type session struct {
+	db     *database
+	conn   *conn
+	key    string // the named lock that shows it to be alive
+	thread int64
+	wait   int64 // the longest wait, in seconds
+}
+
+func (db *database) Open(ctx context.Context, ttl time.Duration) (_ pinned.Conn, err error) {
+	pins := db.pins.Add(1)
+	s := session{db: db, key: "dlock:" + rand.Text(), wait: int64(min(max(ttl/4/time.Second, 1), 15))}
+	if most := int64(db.pool.Stats().MaxOpenConnections); most > 0 && pins > most/2 {
+		err = driver.Deniedf("the %s strategy would keep %d of this pool's %d connections, and starve the rest of the program; raise SetMaxOpenConns, or use lease rows", db.Strategy, pins, most)
+	} else {
+		s.conn, err = db.conn(ctx)
+	}
+	if err != nil {
+		db.pins.Add(-1)
+		return nil, err
+	}
+
+	var readOnly string
+	err = s.conn.run(ctx, db.sql("pin", int64(ttl/time.Second), s.wait, s.key), into(&s.thread, &readOnly))
+	if err == nil && !writable(readOnly) {
+		err = errors.New("the connection led to a read-only server") // as in a failover
+	}
+	switch {
+	case err != nil:
+		s.Close()
+		return nil, classify(err)
+	case db.Strategy == sqltable.Advisory:
+		return advisory{s}, nil
+	default:
+		return rowLock{s}, nil
+	}
+}
+
+// lockName is short and has one letter case, as MySQL needs.
+func (s session) lockName(c *pinned.Claim) string {
+	digest := c.Digest(s.db.meta.Scope)
+	return "'dlock:" + hex.EncodeToString(digest[:24]) + "'"
+}
+
+var errNotHeld = errors.New("the server says that this connection does not have the lock")
+
+func (s session) Ping(ctx context.Context) error {
+	return s.expect(ctx, s.db.sql("ping", s.key))
+}
+
+// expect runs a script whose one query must give true.
+func (s session) expect(ctx context.Context, script string) error {
+	var held sql.NullBool
+	if err := s.conn.run(ctx, script, into(&held)); err != nil || held.Bool {
+		return err
+	}
+	return errNotHeld
+}
+
+func (s session) Interrupt(ctx context.Context) error {
+	return s.db.kill(ctx, "KILL QUERY ", s.thread)
+}
+
+func (s session) Close() {
+	s.conn.discard()
+	s.db.pins.Add(-1)
+}
+
+// list records claims whose locks have been taken, which gives them tokens.
+func (s session) list(ctx context.Context, c *conn, claims []*pinned.Claim) error {
+	byID := map[string]*pinned.Claim{}
+	listings := join(claims, ",", func(claim *pinned.Claim) string {
+		byID[claim.ID] = claim
+		return s.db.sql("listing", literal(claim.Name), literal(claim.ID), literal(claim.Owner), s.key)
+	})
+	return c.run(ctx, script(s.db.sql("list", listings), s.db.sql("tokens", s.key)), func(found *sql.Rows) error {
+		var listed pinned.Claim
+		err := found.Scan(&listed.ID, &listed.Token)
+		if claim := byID[listed.ID]; claim != nil {
+			claim.Token = listed.Token
+		}
+		return err
+	})
+}
+
+func (s session) unlist(claims []*pinned.Claim) string {
+	return s.db.sql("unlist", join(claims, ",", func(c *pinned.Claim) string { return number(c.Token) }))
+}
+
+func (db *database) Holders(ctx context.Context, from, to string, n int) (holders []pinned.Holder, err error) {
+	err = db.read(ctx, db.sql("holders", literal(from), literal(to), n), func(found *sql.Rows) error {
+		var (
+			h      pinned.Holder
+			micros int64
+		)
+		err := found.Scan(&h.Name, &h.ID, &h.Owner, &h.Token, &micros)
+		h.Age = time.Duration(micros) * time.Microsecond
+		holders = append(holders, h)
+		return err
+	})
+	return holders, err
+}
+
+func (db *database) Kill(ctx context.Context, name, id string) (bool, error) {
+	var threads []int64
+	if err := db.read(ctx, db.sql("connection", literal(name), literal(id)), appendTo(&threads)); err != nil || threads == nil {
+		return false, err
+	}
+	return true, db.kill(ctx, "KILL CONNECTION ", threads[0])
+}
+
+func (db *database) kill(ctx context.Context, statement string, thread int64) error {
+	if _, err := db.pool.ExecContext(ctx, statement+number(thread)); code(err) != errNoSuchThread {
+		return classify(err)
+	}
+	return nil
+}
+
+func (db *database) Sweep(ctx context.Context) error {
+	for {
+		var (
+			dead   []int64
+			unused []string
+		)
+		err := db.borrow(ctx, func(c *conn) error {
+			reads, writes := []string{db.sql("begin"), db.sql("dead", rows.Page)}, []string{}
+			if db.Strategy == sqltable.RowLock {
+				reads = append(reads, db.sql("rowlock unused", rows.Page))
+			}
+			if err := c.run(ctx, script(reads...), appendTo(&dead), appendTo(&unused)); err != nil {
+				return err
+			}
+			if dead != nil {
+				writes = append(writes, db.sql("unlist", join(dead, ",", number)))
+			}
+			if unused != nil {
+				writes = append(writes, db.sql("rowlock delete", join(unused, ",", literal)))
+			}
+			return c.run(ctx, script(append(writes, db.sql("commit"))...))
+		})
+		if err != nil || max(len(dead), len(unused)) < rows.Page {
+			return err
+		}
+	}
+}

@@ -1,0 +1,107 @@
+-- Each %s or %d is filled in with literals that literal.go has written.
+
+-- name: survey
+SELECT @@read_only, DATABASE() IS NOT NULL
+
+-- name: meta
+SELECT format, strategy, scope FROM {table_meta}
+
+-- name: probe
+SELECT name, id, seq, owner, since FROM {table} LIMIT 0
+
+-- name: begin
+-- The server drops a client that stalls for a second with rows locked.
+SET @dlock_wait_timeout = @@session.wait_timeout, SESSION wait_timeout = 1;
+SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+START TRANSACTION
+
+-- name: commit
+COMMIT;
+SET SESSION wait_timeout = @dlock_wait_timeout
+
+-- name: lock
+UPDATE {table_buckets} FORCE INDEX (PRIMARY) SET seq = seq + %d WHERE bucket IN (%s)
+
+-- name: buckets
+SELECT bucket, seq, {now} FROM {table_buckets} WHERE bucket IN (%s)
+
+-- name: whole queues
+SELECT {columns} FROM {table} FORCE INDEX (PRIMARY) WHERE name IN (%s) LIMIT %d
+
+-- name: front
+(SELECT {columns} FROM {table} FORCE INDEX (queue) WHERE name = %s AND held = 1 LIMIT %d) UNION ALL
+(SELECT {columns} FROM {table} FORCE INDEX (queue) WHERE name = %[1]s AND held = 0 ORDER BY seq LIMIT %[2]d) UNION ALL
+(SELECT {columns} FROM {table} FORCE INDEX (PRIMARY) WHERE name = %[1]s AND id IN (%[3]s))
+
+-- name: any counted
+UNION ALL (SELECT {columns} FROM {table} WHERE name = %s AND mode = 2 AND expires > {now} LIMIT 1)
+
+-- name: delete
+DELETE {table} FROM {table} FORCE INDEX (PRIMARY) WHERE %s
+
+-- name: write
+INSERT INTO {table} ({columns}) VALUES %s ON DUPLICATE KEY UPDATE
+held = VALUES(held), since = VALUES(since), expires = VALUES(expires), claimant = VALUES(claimant), broken = VALUES(broken)
+
+-- name: read
+SELECT {now}, {columns} FROM {table}
+JOIN (SELECT DISTINCT name FROM {table} WHERE name >= %s AND name < %s ORDER BY name LIMIT %d) page USING (name)
+
+-- name: peek
+SELECT %d, EXISTS (SELECT 1 FROM {table} WHERE name = %s AND id = %s AND held = 1),
+  COALESCE((SELECT MIN(seq) FROM {table} WHERE name = %[2]s AND held = 0), 0)
+
+-- name: expired
+SELECT DISTINCT name FROM {table} WHERE expires <= {now} LIMIT %d
+
+-- name: pin
+SET SESSION wait_timeout = %d, SESSION innodb_lock_wait_timeout = %d, SESSION autocommit = 1;
+SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED;
+SELECT CONNECTION_ID(), @@read_only FROM DUAL WHERE GET_LOCK('%s', 0)
+
+-- name: ping
+-- A proxy that moved the session to another connection would fail this.
+SELECT COALESCE(IS_USED_LOCK('%s') = CONNECTION_ID(), 0)
+
+-- name: list
+INSERT INTO {table} (name, id, owner, since, session) VALUES %s
+
+-- name: listing
+(%s, %s, %s, {now}, '%s')
+
+-- name: tokens
+SELECT id, seq FROM {table} WHERE seq >= LAST_INSERT_ID() AND session = '%s';
+COMMIT
+
+-- name: unlist
+DELETE {table} FROM {table} FORCE INDEX (PRIMARY) WHERE seq IN (%s)
+
+-- name: rowlock find
+SELECT 1 FROM {table_names} WHERE name = %s
+
+-- name: rowlock add
+INSERT INTO {table_names} VALUES (%s, {now}) ON DUPLICATE KEY UPDATE name = name
+
+-- name: rowlock take
+START TRANSACTION;
+SELECT 1 FROM {table_names} WHERE name = %s FOR UPDATE %s
+
+-- name: rowlock unused
+SELECT name FROM {table_names} WHERE made < {now} - 5000000 LIMIT %d FOR UPDATE SKIP LOCKED
+
+-- name: rowlock delete
+DELETE {table_names} FROM {table_names} FORCE INDEX (PRIMARY) WHERE name IN (%s)
+
+-- name: holders
+SELECT name, id, owner, seq, {now} - since FROM {table}
+WHERE name >= %s AND name < %s AND IS_USED_LOCK(session) IS NOT NULL ORDER BY name LIMIT %d
+
+-- name: connection
+SELECT IS_USED_LOCK(session) FROM {table} WHERE name = %s AND id = %s AND IS_USED_LOCK(session) IS NOT NULL
+
+-- name: dead
+SELECT seq FROM {table} WHERE IS_USED_LOCK(session) IS NULL LIMIT %d
+
+-- name: variables
+SHOW GLOBAL VARIABLES WHERE variable_name IN ('innodb_flush_log_at_trx_commit', 'log_bin', 'sync_binlog', 'wsrep_on',
+  'rpl_semi_sync_master_enabled', 'rpl_semi_sync_source_enabled', 'group_replication_single_primary_mode', 'group_replication_group_name')
