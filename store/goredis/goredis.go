@@ -30,9 +30,10 @@ func Redisson() Option { return Option(redisdriver.Redisson()) }
 // failover client, or a *redis.ClusterClient. dlock never closes client.
 func New(client redis.UniversalClient, options ...Option) dlock.Store {
 	return dlock.Store(redisdriver.NewStore(redisdriver.Configure(options), func(context.Context) (redisdriver.Conn, error) {
-		switch client := client.(type) {
-		case nil:
+		if client == nil || client == (*redis.Client)(nil) || client == (*redis.ClusterClient)(nil) {
 			return nil, driver.Invalidf("the Redis client is nil")
+		}
+		switch client := client.(type) {
 		case *redis.Client:
 			return &conn{client: client, single: client}, nil
 		case *redis.ClusterClient:

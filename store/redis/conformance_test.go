@@ -3,6 +3,7 @@
 package redis_test
 
 import (
+	"flag"
 	"testing"
 
 	"github.com/dlock/dlock/internal/conformance"
@@ -10,7 +11,10 @@ import (
 	"github.com/dlock/dlock/internal/testserver"
 )
 
-func TestMain(m *testing.M) { conformance.Main(m) }
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "4") // The tests mostly wait.
+	conformance.Main(m)
+}
 
 func target(url string, primaries ...*testserver.Redis) conformance.Target {
 	return conformance.Target{
@@ -27,6 +31,7 @@ func oneServer(server *testserver.Redis, query string) conformance.Target {
 }
 
 func TestConformance(t *testing.T) {
+	t.Parallel()
 	for name, start := range map[string]func(*testing.T) conformance.Target{
 		"redis":  func(t *testing.T) conformance.Target { return oneServer(testserver.StartRedis(t), "") },
 		"valkey": func(t *testing.T) conformance.Target { return oneServer(testserver.StartValkey(t), "") },

@@ -53,8 +53,18 @@ func resolve(u *storeurl.URL) (driver.Store, error) {
 			conn.Close()
 			return nil, driver.Invalidf("%s is not a cluster, or this user may not ask it for its slots; for one server use %s://", u, family)
 		}
+		if err != nil && topology == "sentinel" {
+			err = explainSentinel(err, option.Sentinel.MasterSet)
+		}
 		return conn, err
 	}), nil
+}
+
+func explainSentinel(err error, master string) error {
+	if errors.Is(err, driver.ErrUnavailable) {
+		return driver.Deniedf("%w (if Sentinel's own login differs, give ?sentinel_password=)", err)
+	}
+	return fmt.Errorf("looking for the primary %q: %w", master, err)
 }
 
 func sentinelOption(u *storeurl.URL, secure bool) (rueidis.ClientOption, error) {

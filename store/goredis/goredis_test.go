@@ -1,0 +1,138 @@
+//go:build unix
+
+package goredis_test
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"strconv"
+	"testing"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/rueidis"
+
+	"github.com/dlock/dlock"
+	"github.com/dlock/dlock/internal/conformance"
+	"github.com/dlock/dlock/internal/driver"
+	"github.com/dlock/dlock/internal/proxy"
+	"github.com/dlock/dlock/internal/redisconn"
+	"github.com/dlock/dlock/internal/redisdriver"
+	rt "github.com/dlock/dlock/internal/redisdriver/redistest"
+	"github.com/dlock/dlock/internal/storeurl"
+	"github.com/dlock/dlock/internal/testserver"
+	"github.com/dlock/dlock/store/goredis"
+)
+
+// borrowed closes the go-redis client after the driver.
+type borrowed struct {
+	driver.Driver
+	client redis.UniversalClient
+}
+
+func (b borrowed) Close() error { return errors.Join(b.Driver.Close(), b.client.Close()) }
+
+// The suite and its child processes need a URL. Its clients have go-redis's
+// defaults, retries included.
+func resolve(u *storeurl.URL) (driver.Store, error) {
+	prefix, err := u.TakePrefix("dlock:")
+	replicas, _ := strconv.Atoi(u.Query.Get("replicas"))
+	return driver.NewStore(func(ctx context.Context, notify driver.Notify) (driver.Driver, error) {
+		client := redis.NewUniversalClient(&redis.UniversalOptions{Addrs: u.Hosts, MasterName: u.Query.Get("master")})
+		d, err := driver.Store(goredis.New(client, goredis.Prefix(prefix), goredis.Replicas(replicas))).Connect(ctx, notify)
+		if err != nil {
+			return nil, errors.Join(err, client.Close())
+		}
+		return borrowed{d, client}, nil
+	}), err
+}
+
+type quiet struct{}
+
+func (quiet) Printf(context.Context, string, ...any) {}
+
+func TestMain(m *testing.M) {
+	redis.SetLogger(quiet{})
+	driver.Register(resolve, "goredis")
+	_ = flag.Set("test.parallel", "4") // The tests mostly wait.
+	conformance.Main(m)
+}
+
+func TestConformance(t *testing.T) {
+	t.Parallel()
+	run := func(t *testing.T, target conformance.Target, primaries ...*testserver.Redis) {
+		target.Guarantees, target.Shared, target.Counted, target.Detach, target.SafeBreak = driver.Fair, true, true, true, true
+		target.Count = func(t *testing.T) int { return testserver.CountKeys(t, primaries...) }
+		conformance.Run(t, target)
+	}
+	t.Run("one server", func(t *testing.T) {
+		t.Parallel()
+		server := testserver.StartRedis(t)
+		run(t, conformance.Target{URL: "goredis://" + server.Addr, Addrs: []string{server.Addr}, Restart: func(t *testing.T) { server.Restart(t) }}, server)
+	})
+	t.Run("cluster with replicas", func(t *testing.T) {
+		t.Parallel()
+		nodes := testserver.StartCluster(t, true)
+		run(t, conformance.Target{URL: "goredis://" + nodes[0].Addr + "," + nodes[1].Addr + "?replicas=1"}, nodes[:3]...)
+	})
+	t.Run("cluster", func(t *testing.T) {
+		t.Parallel()
+		nodes := testserver.StartCluster(t, false)
+		run(t, conformance.Target{URL: "goredis://" + nodes[0].Addr + "," + nodes[1].Addr}, nodes...)
+	})
+}
+
+func TestSharesLocksWithPackageRedis(t *testing.T) {
+	primary := testserver.StartRedis(t)
+	primary.StartReplica(t)
+	client := redis.NewFailoverClient(&redis.FailoverOptions{MasterName: "main", SentinelAddrs: []string{primary.StartSentinel(t).Addr}})
+	defer client.Close()
+	ours := rt.New(t, goredis.New(client, goredis.Redisson(), goredis.Replicas(1)))
+	rueidisClient, err := rueidis.NewClient(rueidis.ClientOption{InitAddress: []string{primary.Addr}})
+	rt.Must(t, err)
+	t.Cleanup(rueidisClient.Close)
+	theirs := rt.New(t, dlock.Store(redisdriver.NewStore(redisdriver.Settings{Prefix: "dlock:", Redisson: true},
+		func(context.Context) (redisdriver.Conn, error) { return redisconn.Borrow(rueidisClient), nil })))
+
+	lease := rt.Hold(t, theirs, "job")
+	for _, c := range []*dlock.Client{ours, theirs} {
+		granted := rt.Queue(t, c, "job")
+		rt.Unlock(t, lease)
+		lease = granted()
+	}
+
+	rt.Must(t, ours.Close())
+	rt.Must(t, client.Ping(t.Context()).Err())
+}
+
+// go-redis would send the script again, and the second release find nothing.
+func TestALostReplyIsNoLostLock(t *testing.T) {
+	server := testserver.StartRedis(t)
+	p, err := proxy.New(server.Addr)
+	rt.Must(t, err)
+	t.Cleanup(p.Close)
+	c := rt.Open(t, "goredis://"+p.Addr())
+	lease := rt.Hold(t, c, "job")
+
+	p.Set(proxy.Faults{HoldReplies: true})
+	unlocked := make(chan error)
+	go func() { unlocked <- lease.Unlock(t.Context()) }()
+	server.Until(t, "0", "EXISTS", "dlock:job")
+	next := rt.Hold(t, rt.Open(t, "goredis://"+server.Addr), "job")
+	p.Cut()
+	p.Set(proxy.Faults{})
+
+	rt.Must(t, rt.Receive(t, unlocked, "Unlock"))
+	rt.Unlock(t, next)
+}
+
+func TestUnsuitableClientsAreRefused(t *testing.T) {
+	ring := redis.NewRing(&redis.RingOptions{})
+	defer ring.Close()
+	_, err := dlock.New(goredis.New(ring))
+	rt.Is(t, err, dlock.ErrUnsupported, "*redis.Ring")
+	for _, client := range []redis.UniversalClient{nil, (*redis.Client)(nil), (*redis.ClusterClient)(nil)} {
+		_, err = dlock.New(goredis.New(client))
+		rt.Is(t, err, dlock.ErrInvalid, "nil")
+	}
+}
