@@ -28,6 +28,9 @@ lint: ## check formatting, run the linters, and compile for macOS and Windows
 bench: servers ## measure each store beside its peers; ARGS=-h lists the flags
 	cd bench && $(SERVERS) go run . $(ARGS)
 
+soak: servers ## verify each store for ten minutes while crashing it; ARGS=-h lists the flags
+	$(SERVERS) go run ./internal/verify/soak -table docs/verify.md $(ARGS)
+
 dist: ## build release archives and their checksums in dist/
 	scripts/dist.sh
 

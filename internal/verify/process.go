@@ -32,6 +32,7 @@ func (r *run) spawn(b brief) (*process, error) {
 	p := &process{cmd: exec.Command(r.Worker[0], r.Worker[1:]...), holding: make(chan held, 16), gone: make(chan struct{})}
 	var complaints bytes.Buffer
 	p.cmd.SysProcAttr, p.cmd.Stderr = ownGroup(), &complaints
+	p.cmd.Env = append(p.cmd.Environ(), "GOMAXPROCS=1") // Idle threads that spin would cost more than the work.
 	input, err := p.cmd.StdinPipe()
 	if err != nil {
 		return nil, err

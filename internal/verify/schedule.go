@@ -80,9 +80,9 @@ func schedule(seed uint64, faults []fault, teams []team, mine int) iter.Seq[blow
 			for _, f := range deck {
 				modes := teams[dealt%len(teams)].modes
 				b := blow{fault: f, pause: between(random, 500, 1200), victim: random.IntN(teamSize), mode: modes[random.IntN(len(modes))]}
-				if dealt < 2 {
+				if dealt < 2 || f == lateReply {
 					b.mode = driver.Exclusive
-				} else if f != lateReply && f != broken && random.IntN(3) == 0 {
+				} else if f != broken && random.IntN(3) == 0 {
 					b.after = between(random, 1, 300)
 				}
 				if dealt%len(teams) == mine && !yield(b) {

@@ -37,7 +37,7 @@ func (r *run) lead(ctx context.Context, index int) error {
 		}
 		m := &member{wire: w, brief: brief{
 			URL: w.url, Number: index*teamSize + i + 1, Prefix: r.prefix, Name: r.teams[index].name, Modes: r.teams[index].modes,
-			TTL: r.ttl, Origin: r.origin, Seed: r.Seed,
+			TTL: r.ttl, Origin: r.origin, Seed: r.Seed, Slowdown: max(r.Slowdown, 1),
 		}}
 		if m.process, err = r.spawn(m.brief); err != nil {
 			w.close()
@@ -126,7 +126,7 @@ func (r *run) disrupt(ctx context.Context) {
 	random := rand.New(rand.NewPCG(r.Seed, 1<<32))
 	for i := 0; sleep(ctx, r.Calm/2+time.Duration(random.Int64N(int64(r.Calm)))); i++ {
 		outage := r.Outages[i%len(r.Outages)]
-		end := r.begin(history.Fault{Kind: outage.Kind, Voids: true})
+		end := r.begin(history.Fault{Kind: outage.Kind, Voids: outage.Voids})
 		outage.Do(random)
 		end()
 	}

@@ -40,6 +40,7 @@ type Config struct {
 	Progress func(Progress)
 
 	// The rest is for our own servers alone.
+	Slowdown    int // how many times longer the workers hold and rest, to spare the CPU
 	Outages     []Outage
 	Calm        time.Duration // the mean time between two of them
 	ResetPinned bool          // reset connections even if that frees their locks
@@ -47,8 +48,9 @@ type Config struct {
 
 // An Outage harms the store. Do returns when the store is whole again.
 type Outage struct {
-	Kind string
-	Do   func(*mathrand.Rand)
+	Kind  string
+	Voids bool // it can free a lease early, unless the store is Strict
+	Do    func(*mathrand.Rand)
 }
 
 // Progress is how far a run has come.

@@ -31,6 +31,7 @@ type brief struct {
 	TTL          time.Duration // what the store grants when it is asked for askedTTL
 	Origin       time.Duration // the shared clock at the start of the run
 	Seed         uint64
+	Slowdown     int
 }
 
 // An order replaces the one before it. The zero order is to work as usual.
@@ -96,7 +97,7 @@ func Work() error {
 		// The run has reached this store, so a failure here is an outage.
 		locks, err := dlock.New(dlock.Store(store), dlock.TTL(askedTTL), dlock.Owner("dlock verify, "+history.Who(w.Number)))
 		if err == nil {
-			for sleep(ctx, between(w.random, 20, 200)) {
+			for sleep(ctx, w.linger(20, 200)) {
 				w.attempt(ctx, locks)
 			}
 			_ = locks.Close() // The run sweeps up.
@@ -108,6 +109,10 @@ func Work() error {
 }
 
 func (w *worker) now() time.Duration { return sharedClock() - w.Origin }
+
+func (w *worker) linger(least, most int) time.Duration {
+	return between(w.random, least*w.Slowdown, most*w.Slowdown)
+}
 
 // tell returns once m is in the pipe, where it survives this process.
 func (w *worker) tell(m message) {
@@ -139,6 +144,7 @@ func (w *worker) attempt(ctx context.Context, locks *dlock.Client) {
 		a.Granted, a.Token, a.End = w.now(), lease.Token(), ""
 		a.Queued = w.witness.queuedAt(keeper.FromContext(lease.Context()).Ticket().ID)
 		w.use(ctx, lease, a, hold)
+		a.LetGo = w.now()
 		err, a.End = lease.Unlock(ctx), history.Released
 	}
 	if errors.Is(err, dlock.ErrLost) {
@@ -171,18 +177,19 @@ func (w *worker) use(ctx context.Context, lease *dlock.Lease, a *history.Attempt
 	w.obeyed = max(w.obeyed, hold)
 	w.tell(message{Attempt: a, Holding: hold})
 
-	end := w.now() + between(w.random, 10, 60)
+	end := w.now() + w.linger(10, 60)
 	for w.now() < end || (hold != 0 && w.order.Load().Hold == hold) {
 		if !sleep(ctx, glance) {
 			return
 		}
 		if trusted() {
-			w.tell(message{Attempt: a})
-		} else if w.now()-a.Trusted > w.TTL/2 {
-			break // It was frozen. Write, as if that had come just after the check.
-		} else {
+			continue
+		}
+		// One that was frozen writes anyway, as if that had come just after its check.
+		if w.now()-a.Trusted < w.TTL/2 {
 			return
 		}
+		break
 	}
 	if a.Read != 0 {
 		a.Wrote = w.now()

@@ -49,6 +49,7 @@ type Attempt struct {
 	Queued    time.Duration // by when the ticket that was later granted stood in the queue
 	Granted   time.Duration // after the lease was returned
 	Trusted   time.Duration // before the last look that found its context live
+	LetGo     time.Duration // before Unlock
 	Ended     time.Duration // after the release, the failure or the death
 
 	// An exclusive holder reads a counter, and later writes it back plus one.

@@ -112,6 +112,7 @@ func (p *page) draw(l *lane, a history.Attempt, end time.Duration) {
 	trusted := max(a.Trusted, a.Granted)
 	l.Holds = append(l.Holds, p.span(a.Granted, trusted, a.Mode.String(), fmt.Sprintf("holds (%v, token %d)", a.Mode, a.Token)))
 	if a.End == history.Lost || a.End == history.Died {
+		end = cmp.Or(a.LetGo, end)
 		l.Ends = append(l.Ends, p.span(end, end, "", cmp.Or(a.Error, string(a.End))))
 	}
 }
@@ -145,7 +146,7 @@ func (p *page) list(lanes []*lane, v history.Verdict) {
 func (p *page) span(from, to time.Duration, class, note string) mark {
 	pixels := func(d time.Duration) float64 { return math.Round(d.Seconds()*p.scale*10) / 10 }
 	return mark{
-		X: pixels(from), Width: max(pixels(to-from), 1), Class: class,
+		X: pixels(from), Width: max(pixels(to-from), 1.5), Class: class,
 		Note: fmt.Sprintf("%.3fs to %.3fs: %s", from.Seconds(), to.Seconds(), note),
 	}
 }
