@@ -1,0 +1,137 @@
+package report
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dlock/dlock/bench/internal/workload"
+)
+
+// A target is how many times better than a peer dlock should be.
+type target struct {
+	workload string
+	metric   workload.Metric
+	delay    time.Duration
+	peer     string // empty for whichever does best
+	least    float64
+}
+
+type store struct {
+	name, title string
+	fair        bool
+	targets     []target
+}
+
+func rates(peer string, solo, spread, hot float64) []target {
+	return []target{{"solo", workload.Rate, 0, peer, solo}, {"spread", workload.Rate, 0, peer, spread}, {"hot", workload.Rate, 0, peer, hot}}
+}
+
+var stores = []store{
+	{"redis", "Redis", true, []target{
+		{"solo", workload.Rate, 0, "SET NX", 0.9},
+		{"spread", workload.Rate, 0, "rueidislock", 2},
+		{"spread", workload.Rate, time.Millisecond, "rueidislock", 1.1},
+		{"hot", workload.Rate, 0, "rueidislock", 1.1},
+		{"hot", workload.P99, 0, "", 4},
+		{"handoff", workload.Latency, 0, "rueidislock", 1},
+	}},
+	{"postgres", "PostgreSQL, lease", true, rates("unique index", 1, 3, 1.3)},
+	{"postgres-advisory", "PostgreSQL, advisory", false, rates("pg_advisory_lock", 0.8, 2, 0.9)},
+	{"mysql", "MySQL, lease", true, rates("unique index", 0.9, 2, 1)},
+	{"mysql-advisory", "MySQL, advisory", false, nil},
+	{"sqlite", "SQLite", true, rates("insert and delete", 0.9, 10, 1)},
+	{"zk", "ZooKeeper", true, rates("go-zookeeper", 1, 2, 1)},
+	{"etcd", "etcd", true, append(rates("concurrency.Mutex", 0.9, 2, 1.3), target{"handoff", workload.Latency, 0, "concurrency.Mutex", 10})},
+}
+
+// The targets that are not against a peer.
+const (
+	leastJain      = 0.99
+	mostOverhead   = 0.030 // seconds, for dlock run
+	mostHeldMemory = 15e6  // for heldLocks
+	mostHeldTrips  = 50
+	mostGoroutines = 100 // goroutines, which is far from one for each lock
+	heldLocks      = 10_000
+)
+
+func rank(name string) int {
+	return slices.IndexFunc(stores, func(s store) bool { return s.name == name })
+}
+
+func (r Results) targets() string {
+	var rows [][]string
+	for _, s := range stores {
+		for _, t := range s.targets {
+			contest := r.find(s.name, t.workload, t.delay)
+			peer := contest.entry(t.peer)
+			if t.peer == "" {
+				peer = contest.bestPeer(t.metric)
+			}
+			if peer.Contender == "" {
+				continue
+			}
+			ours, what := contest.entry(us), t.workload
+			if t.metric == workload.P99 {
+				what += " p99"
+			}
+			if t.delay > 0 {
+				what += ", " + seconds(t.delay.Seconds()) + " of delay"
+			}
+			ratio := advantage(ours, peer, t.metric)
+			rows = append(rows, []string{s.title, what, peer.Contender, fmt.Sprintf("%g×", t.least), times(ratio), verdict(ratio >= t.least && sound(ours))})
+		}
+		ours := r.find(s.name, "hot", 0).entry(us)
+		if jain := ours.Figure(workload.Jain); s.fair && !math.IsNaN(jain) {
+			rows = append(rows, []string{s.title, "hot Jain", "", fmt.Sprint(leastJain), index(jain), verdict(jain >= leastJain && sound(ours))})
+		}
+		if added := r.find(s.name, "run", 0).entry(us).Figure(workload.Latency); !math.IsNaN(added) {
+			rows = append(rows, []string{s.title, "`dlock run x -- true`", "`true`", "under +" + seconds(mostOverhead), "+" + seconds(added), verdict(added < mostOverhead)})
+		}
+	}
+	return table("", "store|figure|against|target|reached|verdict", withoutRepeats(rows))
+}
+
+// sound is what every target assumes: speed counts for nothing without it.
+func sound(e Entry) bool {
+	return e.Failure == "" && !(e.Figure(workload.Violations) > 0) && !(e.Figure(workload.Lost) > 0)
+}
+
+// withoutRepeats names a store only in its first row.
+func withoutRepeats(rows [][]string) [][]string {
+	for i := len(rows) - 1; i > 0; i-- {
+		if rows[i][0] == rows[i-1][0] {
+			rows[i][0] = ""
+		}
+	}
+	return rows
+}
+
+// Problems returns a line for each contender that failed, or broke exclusion.
+func (r Results) Problems() (lines []string) {
+	for _, c := range r {
+		for _, e := range c.Entries {
+			if e.Failure != "" {
+				first, _, _ := strings.Cut(e.Failure, "\n")
+				lines = append(lines, fmt.Sprintf("%s: %s failed: %s", c, e.Contender, first))
+			}
+			if n := e.Figure(workload.Violations); n > 0 {
+				lines = append(lines, fmt.Sprintf("%s: %s broke exclusion %s times", c, e.Contender, count(n)))
+			}
+		}
+	}
+	return lines
+}
+
+func (c Contest) String() string {
+	text := c.Store + " " + c.Workload
+	if c.Size > 0 {
+		text += " " + count(float64(c.Size))
+	}
+	if c.Delay > 0 {
+		text += " +" + c.Delay.String()
+	}
+	return text
+}

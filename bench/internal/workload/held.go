@@ -1,0 +1,98 @@
+package workload
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/dlock/dlock/bench/internal/contender"
+)
+
+// crowd is how many goroutines work through a long list of names.
+const crowd = 256
+
+// Held has one client keep n locks for the length of the round, at a TTL of 5s.
+func Held(n int) Workload {
+	return Workload{Name: "held", Size: n, Once: true, CountsTrips: true, clients: 2, goroutines: crowd, rivals: 1, ttl: 5 * time.Second, round: held}
+}
+
+func held(ctx context.Context, r *Rig) (Figures, error) {
+	guards, holds := make([]*guard, r.Size), make([]contender.Hold, r.Size)
+	for i := range guards {
+		guards[i] = r.guard(i)
+	}
+	memory, goroutines, began := liveMemory(), runtime.NumGoroutine(), time.Now()
+	// Some peers let go when the context of their Lock ends, so it is the round's.
+	if err := forEach(ctx, r.Size, func(i int) (err error) {
+		holds[i], err = guards[i].lock(ctx, r.clients[0])
+		return err
+	}); err != nil {
+		return nil, err
+	}
+	figures := Figures{Fill: time.Since(began).Seconds()}
+	if err := r.keep(ctx, figures); err != nil {
+		return nil, err
+	}
+	figures[Memory], figures[Goroutines] = max(liveMemory()-memory, 0), float64(max(runtime.NumGoroutine()-goroutines, 0))
+
+	// A holder may only believe that it holds, so another client tries some names.
+	var intruders errgroup.Group
+	for i := 0; i < r.Size; i += r.Size/16 + 1 {
+		intruders.Go(func() error { return guards[i].pass(ctx, r.clients[1]) })
+	}
+	waitErr := sleep(ctx, 100*time.Millisecond)
+
+	var lost atomic.Int64
+	began = time.Now()
+	err := forEach(ctx, r.Size, func(i int) error {
+		err := guards[i].unlock(holds[i])
+		if errors.Is(err, contender.ErrLost) {
+			lost.Add(1)
+			return nil
+		}
+		return err
+	})
+	figures[Drain], figures[Lost] = time.Since(began).Seconds(), float64(lost.Load())
+	return figures, errors.Join(waitErr, err, intruders.Wait())
+}
+
+// keep waits out the round, and counts the round trips in it.
+func (r *Rig) keep(ctx context.Context, figures Figures) error {
+	if r.venue.Trips == nil {
+		return sleep(ctx, r.duration)
+	}
+	before, beforeErr := r.venue.Trips()
+	err := sleep(ctx, r.duration)
+	after, afterErr := r.venue.Trips()
+	figures[Trips] = float64(after-before) / r.duration.Seconds()
+	return errors.Join(beforeErr, err, afterErr)
+}
+
+// forEach has a crowd call fn for each number below n, until it fails.
+func forEach(ctx context.Context, n int, fn func(i int) error) error {
+	var next atomic.Int64
+	return together(ctx, crowd, func(ctx context.Context, _ int) error {
+		for ctx.Err() == nil {
+			i := int(next.Add(1)) - 1
+			if i >= n {
+				return nil
+			}
+			if err := fn(i); err != nil {
+				return err
+			}
+		}
+		return ctx.Err()
+	})
+}
+
+func liveMemory() float64 {
+	runtime.GC()
+	runtime.GC() // The first leaves what was in a sync.Pool.
+	var m runtime.MemStats
+	runtime.ReadMemStats(&m)
+	return float64(m.HeapAlloc + m.StackInuse)
+}

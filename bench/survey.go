@@ -1,0 +1,136 @@
+//go:build unix
+
+package main
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	_ "github.com/jackc/pgx/v5/stdlib" // for database/sql
+
+	"github.com/dlock/dlock/bench/internal/contender"
+	"github.com/dlock/dlock/internal/testserver"
+)
+
+// A survey is what a server is, and how much it stores.
+type survey struct {
+	server         string
+	entries, bytes int64
+}
+
+var versionSyntax = regexp.MustCompile(`\d+(\.\d+)+`)
+
+func product(name, version string) string { return name + " " + versionSyntax.FindString(version) }
+
+func surveyRedis(ctx context.Context, addr string) (survey, error) {
+	client := redis.NewClient(&redis.Options{Addr: addr})
+	defer client.Close()
+	info := client.InfoMap(ctx)
+	entries, sizeErr := client.DBSize(ctx).Result()
+	bytes, err := strconv.ParseInt(info.Item("Memory", "used_memory"), 10, 64)
+	return survey{product("Redis", info.Item("Server", "redis_version")), entries, bytes}, errors.Join(info.Err(), sizeErr, err)
+}
+
+// A dialect is how to survey a SQL database.
+type dialect struct {
+	product, driver       string
+	tidy                  string // what the server would soon do to a table by itself
+	version, tables, size string
+}
+
+func surveyPostgres(ctx context.Context, addr string) (survey, error) {
+	return dialect{
+		product: "PostgreSQL", driver: "pgx", tidy: "VACUUM ", version: "SHOW server_version",
+		tables: "SELECT tablename FROM pg_tables WHERE tablename LIKE 'dlock%'",
+		size:   "SELECT coalesce(sum(pg_total_relation_size(tablename::text)), 0)::bigint FROM pg_tables WHERE tablename LIKE 'dlock%'",
+	}.survey(ctx, contender.PostgresSource(addr))
+}
+
+func surveyMySQL(ctx context.Context, addr string) (survey, error) {
+	const ours = " FROM information_schema.tables WHERE table_schema = database() AND table_name LIKE 'dlock%'"
+	return dialect{
+		product: "MariaDB", driver: "mysql", tidy: "ANALYZE TABLE ", version: "SELECT version()",
+		tables: "SELECT table_name" + ours, size: "SELECT coalesce(sum(data_length + index_length), 0)" + ours,
+	}.survey(ctx, contender.MySQLSource(addr))
+}
+
+func surveySQLite(ctx context.Context, path string) (survey, error) {
+	return dialect{
+		product: "SQLite", driver: "sqlite", version: "SELECT sqlite_version()",
+		tables: "SELECT name FROM sqlite_schema WHERE type = 'table' AND name LIKE 'dlock%'",
+		size:   "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size",
+	}.survey(ctx, path+"?_pragma=busy_timeout(5000)")
+}
+
+func (d dialect) survey(ctx context.Context, source string) (s survey, err error) {
+	db, err := sql.Open(d.driver, source)
+	if err != nil {
+		return s, err
+	}
+	defer db.Close()
+	tables, err := db.QueryContext(ctx, d.tables)
+	if err != nil {
+		return s, err
+	}
+	defer tables.Close()
+	for tables.Next() {
+		var (
+			table string
+			rows  int64
+		)
+		if err = tables.Scan(&table); err == nil && d.tidy != "" {
+			_, err = db.ExecContext(ctx, d.tidy+table)
+		}
+		if err := errors.Join(err, db.QueryRowContext(ctx, "SELECT count(*) FROM "+table).Scan(&rows)); err != nil {
+			return s, err
+		}
+		s.entries += rows
+	}
+	err = errors.Join(tables.Err(), db.QueryRowContext(ctx, d.version).Scan(&s.server), db.QueryRowContext(ctx, d.size).Scan(&s.bytes))
+	s.server = product(d.product, s.server)
+	return s, err
+}
+
+func surveyZooKeeper(_ context.Context, addr string) (survey, error) {
+	reply, err := testserver.AskZooKeeper(&testserver.Server{Addr: addr}, "mntr")
+	facts := map[string]string{}
+	for line := range strings.Lines(reply) {
+		key, value, _ := strings.Cut(strings.TrimSpace(line), "\t")
+		facts[key] = value
+	}
+	entries, entriesErr := strconv.ParseInt(facts["zk_znode_count"], 10, 64)
+	bytes, bytesErr := strconv.ParseInt(facts["zk_approximate_data_size"], 10, 64)
+	return survey{product("ZooKeeper", facts["zk_version"]), entries, bytes}, errors.Join(err, entriesErr, bytesErr)
+}
+
+// surveyEtcd first compacts, since etcd keeps every write until somebody does.
+func surveyEtcd(ctx context.Context, addr string) (survey, error) {
+	client, err := contender.DialEtcd(addr)
+	if err != nil {
+		return survey{}, err
+	}
+	defer client.Close()
+	keys, err := client.Get(ctx, "", clientv3.WithPrefix(), clientv3.WithCountOnly())
+	if err != nil {
+		return survey{}, err
+	}
+	if _, err := client.Compact(ctx, keys.Header.Revision, clientv3.WithCompactPhysical()); err != nil && !errors.Is(err, rpctypes.ErrCompacted) {
+		return survey{}, err
+	}
+	if _, err := client.Defragment(ctx, addr); err != nil {
+		return survey{}, err
+	}
+	status, err := client.Status(ctx, addr)
+	if err != nil {
+		return survey{}, err
+	}
+	return survey{product("etcd", status.Version), keys.Count, status.DbSize}, nil
+}
