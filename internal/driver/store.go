@@ -61,7 +61,7 @@ var packages = map[string][]string{
 	"redlock":  {"redlock", "redlocks"},
 	"postgres": {"postgres", "postgresql"},
 	"mysql":    {"mysql", "mariadb"},
-	"zk":       {"zk", "zookeeper"},
+	"zk":       {"zk", "zks", "zookeeper"},
 	"etcd":     {"etcd", "etcds"},
 }
 

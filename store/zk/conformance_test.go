@@ -1,0 +1,55 @@
+//go:build unix
+
+package zk_test
+
+import (
+	"flag"
+	"regexp"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/dlock/dlock/internal/conformance"
+	"github.com/dlock/dlock/internal/driver"
+	"github.com/dlock/dlock/internal/testserver"
+	_ "github.com/dlock/dlock/store/zk"
+)
+
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "4") // The tests mostly wait.
+	conformance.Main(m)
+}
+
+// metric returns a figure of the mntr command.
+func metric(t *testing.T, server *testserver.Server, name string) int {
+	t.Helper()
+	reply, err := testserver.AskZooKeeper(server, "mntr")
+	match := regexp.MustCompile(`(?m)^zk_` + name + `\t(\d+)`).FindStringSubmatch(reply)
+	if match == nil {
+		t.Fatalf("mntr has no %s: %v", name, err)
+	}
+	n, _ := strconv.Atoi(match[1])
+	return n
+}
+
+func TestConformance(t *testing.T) {
+	for _, each := range []struct {
+		name, user, query string
+		nodes             int
+	}{
+		{name: "one", nodes: 1, user: "app:secret@", query: "?layout=kazoo"},
+		{name: "three", nodes: 3},
+	} {
+		t.Run(each.name, func(t *testing.T) {
+			t.Parallel()
+			q := testserver.StartZooKeeper(t, each.nodes)
+			conformance.Run(t, conformance.Target{
+				URL: "zk://" + each.user + q.Hosts() + each.query, Addrs: q.Addrs(),
+				Guarantees: driver.Strict | driver.Fenced | driver.Fair, Shared: true, Counted: true, SafeBreak: true,
+				Lag:     400 * time.Millisecond, // a tick, and half of one for a follower's report
+				Count:   func(t *testing.T) int { return metric(t, q.Members[0], "znode_count") },
+				Restart: func(t *testing.T) { q.Restart(t) },
+			})
+		})
+	}
+}

@@ -1,0 +1,61 @@
+package zk
+
+import (
+	"context"
+	"errors"
+
+	gozk "github.com/go-zookeeper/zk"
+
+	"github.com/dlock/dlock/internal/driver"
+)
+
+func (c *client) Leave(ctx context.Context, of *driver.Ticket) (driver.Answer, error) {
+	// A ticket without a record has left before, and is searched for once more.
+	t := c.enrol(of, true)
+	answer, err := t.inTurn(ctx, t.leave)
+	if err != nil && t.ctx.Err() != nil {
+		// Its nodes went with the session, or will, now that nobody feeds it.
+		answer, err = t.gone(), nil
+	}
+	if err == nil {
+		t.forget()
+	}
+	return answer, err
+}
+
+func (t *ticket) leave() (driver.Answer, error) {
+	if t.doubt {
+		// Where we may not even look, we have made nothing.
+		if err := t.search(); err != nil && !errors.Is(err, driver.ErrUnavailable) {
+			return driver.Answer{}, err
+		}
+	}
+	if _, known := t.about(remove); known {
+		return t.remove()
+	}
+	if t.madeDir {
+		// The server keeps a container that never had a child.
+		_ = t.conn.Delete(t.dir, 0)
+	}
+	return driver.Answer{}, nil
+}
+
+// remove deletes t's node, and answers Gone if it was missing or broken.
+func (t *ticket) remove() (driver.Answer, error) {
+	t.mu.Lock()
+	t.unwatch()
+	fate := t.fate
+	t.mu.Unlock()
+	at, _ := t.about(remove)
+	err := t.write(at).err
+	if errors.Is(err, gozk.ErrBadVersion) {
+		if err := t.reread(); err != nil {
+			return driver.Answer{}, err
+		}
+		return t.remove()
+	}
+	if errors.Is(err, gozk.ErrNoNode) {
+		fate.State, err = driver.Gone, nil
+	}
+	return fate, explain(err, t.dir)
+}

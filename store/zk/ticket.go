@@ -1,0 +1,163 @@
+package zk
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	gozk "github.com/go-zookeeper/zk"
+
+	"github.com/dlock/dlock/internal/driver"
+)
+
+// A ticket is the client's record of one ephemeral node.
+type ticket struct {
+	*driver.Ticket
+	*session
+	dir string
+
+	// turn is held by the Join or Leave under way, until its requests have been
+	// answered or have failed. It guards the fields below it.
+	turn    chan struct{}
+	doubt   bool // a node may have been created that we do not know of
+	madeDir bool
+
+	// The client's mutex guards the rest.
+	node      string // its name, once known
+	token     int64
+	version   int32
+	held      bool
+	fate      driver.Answer // Gone, once that is certain
+	waiting   *waiting      // nil unless it is waiting
+	objection error         // why it may not
+}
+
+// waiting is what a ticket saw when it last looked at its queue.
+type waiting struct {
+	watch    watch
+	holder   driver.Entry
+	others   int
+	nextLook time.Time
+}
+
+// enrol returns the record of t, which it makes if need be.
+func (c *client) enrol(t *driver.Ticket, doubt bool) *ticket {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	record := c.tickets[t.ID]
+	if record == nil {
+		record = &ticket{Ticket: t, dir: c.dir(t.Name), turn: make(chan struct{}, 1), doubt: doubt}
+		record.session = c.lend(t.TTL, record.weight())
+		c.tickets[t.ID] = record
+	}
+	return record
+}
+
+// weight is at least what the ticket's path takes in a record.
+func (t *ticket) weight() int { return len(t.dir) + 64 }
+
+func (t *ticket) forget() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.tickets[t.ID] == t {
+		delete(t.tickets, t.ID)
+		t.giveBack(t.weight())
+	}
+	t.settle(driver.Answer{State: driver.Gone})
+}
+
+// settle records that t is gone. The caller holds the client's mutex.
+func (t *ticket) settle(fate driver.Answer) {
+	if t.fate.State != driver.Gone {
+		t.fate = fate
+	}
+	t.unwatch()
+}
+
+// inTurn is await, one call at a time for each ticket.
+func (t *ticket) inTurn(ctx context.Context, fn func() (driver.Answer, error)) (driver.Answer, error) {
+	return await(ctx, t.session, func() (driver.Answer, error) {
+		select {
+		case t.turn <- struct{}{}:
+			defer func() { <-t.turn }()
+		case <-ctx.Done():
+		}
+		// The caller may have gone on to Leave, which nothing must follow.
+		if err := ctx.Err(); err != nil {
+			return driver.Answer{}, err
+		}
+		return fn()
+	})
+}
+
+// about returns a change of t's node as it was last seen, and false if none is known.
+func (t *ticket) about(v verb) (change, bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return change{verb: v, path: t.dir + "/" + t.node, version: t.version}, t.node != ""
+}
+
+// search settles the doubt, and adopts the node if there is one.
+func (t *ticket) search() error {
+	// Once a later write has gone through, a create has happened or never will.
+	err := t.write(change{verb: check, path: t.dir, version: -1}).err
+	if errors.Is(err, gozk.ErrNoNode) {
+		t.doubt = false
+		return nil
+	}
+	if err != nil {
+		return explain(err, t.dir)
+	}
+	q, err := t.readQueue(t.dir)
+	if err != nil {
+		return err
+	}
+	if i := slices.IndexFunc(q, func(n node) bool { return n.id == t.ID }); i >= 0 {
+		t.adopt(q[i].name, 0, false)
+	}
+	t.doubt = false
+	return nil
+}
+
+func (t *ticket) adopt(node string, token int64, held bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.node, t.token, t.held = node, token, held
+}
+
+// reread learns the token and version of t's node, and whether it is gone or broken.
+func (t *ticket) reread() error {
+	at, _ := t.about(check)
+	data, stat, err := t.conn.Get(at.path)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if errors.Is(err, gozk.ErrNoNode) {
+		t.settle(driver.Answer{State: driver.Gone})
+		return nil
+	}
+	if err != nil {
+		return explain(err, at.path)
+	}
+	t.token, t.version = stat.Czxid, stat.Version
+	if _, note := parseData(data); note != "" {
+		t.settle(driver.Answer{State: driver.Gone, Reason: note})
+	}
+	return nil
+}
+
+// answer is what is known of t, given that its session lasts for ttl.
+func (t *ticket) answer(ttl time.Duration) driver.Answer {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	switch {
+	case t.fate.State == driver.Gone:
+		return t.fate
+	case t.held:
+		return driver.Answer{State: driver.Held, Token: t.token, TTL: ttl}
+	case t.waiting == nil:
+		return driver.Answer{State: driver.Waiting, TTL: ttl}
+	default:
+		return driver.Answer{State: driver.Waiting, TTL: ttl, Holder: t.waiting.holder, Waiters: t.waiting.others}
+	}
+}
