@@ -93,7 +93,7 @@ func running(pid int) bool {
 }
 
 // stubborn has a grandchild that outlives its shell and ignores SIGTERM.
-const stubborn = `echo watchdog $PPID; sh -c 'trap "echo term" TERM; echo worker $$; while :; do sleep 1 & wait; done' & wait`
+const stubborn = `echo watchdog $PPID; sh -c 'trap "echo term" TERM; trap "echo winch" WINCH; echo worker $$; while :; do sleep 1 & wait; done' & wait`
 
 func TestTheCommandNeverOutlivesTheLock(t *testing.T) {
 	server := testserver.StartRedis(t)
@@ -121,7 +121,11 @@ func TestTheCommandNeverOutlivesTheLock(t *testing.T) {
 			_, err := rival.Break(t.Context(), s.t.Name(), dlock.BreakOptions{})
 			must(s.t, err)
 		}, true, exitLost},
-		"watchdog killed": {func(s scene) { _ = syscall.Kill(s.watchdog, syscall.SIGKILL) }, false, exitLost},
+		"watchdog killed": {func(s scene) {
+			s.signal(syscall.SIGWINCH) // A watchdog that passes this on has told dlock of the group.
+			s.says("winch")
+			_ = syscall.Kill(s.watchdog, syscall.SIGKILL)
+		}, false, exitLost},
 		"watchdog frozen": {func(s scene) {
 			_ = syscall.Kill(s.watchdog, syscall.SIGSTOP)
 			s.network.Set(dark)

@@ -58,13 +58,12 @@ func receive[M order | report](link *os.File) <-chan M {
 	return messages
 }
 
-// transmit returns a function that sends over link without ever blocking, since
+// transmit returns a function that sends a message without ever blocking, since
 // the other end may be frozen. What a full queue drops can only end things sooner.
-func transmit[M order | report](link *os.File) (send func(M), flush func()) {
+func transmit[M order | report](encoder *gob.Encoder) (send func(M), flush func()) {
 	queue, done := make(chan M, 256), make(chan struct{})
 	go func() {
 		defer close(done)
-		encoder := gob.NewEncoder(link)
 		for m := range queue {
 			_ = encoder.Encode(m) // The receiving side notices a broken link.
 		}

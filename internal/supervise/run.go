@@ -3,6 +3,7 @@
 package supervise
 
 import (
+	"encoding/gob"
 	"errors"
 	"fmt"
 	"os"
@@ -51,7 +52,7 @@ func (w *Watchdog) Close() {
 
 // Run runs a command to its end, and passes signals on to its group.
 func (w *Watchdog) Run(command Command, lease Lease, signals chan os.Signal) (result Result) {
-	send, flush := transmit[order](w.link)
+	send, flush := transmit[order](gob.NewEncoder(w.link))
 	defer func() {
 		_ = w.link.Close()
 		flush()

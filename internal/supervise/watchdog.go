@@ -3,6 +3,7 @@
 package supervise
 
 import (
+	"encoding/gob"
 	"errors"
 	"os"
 	"os/signal"
@@ -30,8 +31,9 @@ func init() {
 
 	orders := receive[order](link)
 	if first, ok := <-orders; ok {
-		tell, flush := transmit[report](link)
-		tell((&watch{order: first, tell: tell}).run(orders))
+		reports := gob.NewEncoder(link)
+		tell, flush := transmit[report](reports)
+		tell((&watch{order: first, reports: reports, tell: tell}).run(orders))
 		flush()
 	}
 	syscall.Exit(0)
@@ -40,11 +42,12 @@ func init() {
 // A watch is the watchdog's state. Its Deadline is when the group is killed.
 type watch struct {
 	order
-	tell   func(report)
-	group  group
-	final  report
-	ending bool // the deadline moves no later
-	asked  bool // the group has had SIGTERM
+	reports *gob.Encoder
+	tell    func(report)
+	group   group
+	final   report
+	ending  bool // the deadline moves no later
+	asked   bool // the group has had SIGTERM
 }
 
 func (w *watch) run(orders <-chan order) report {
@@ -55,7 +58,8 @@ func (w *watch) run(orders <-chan order) report {
 		errno, _ := errors.AsType[syscall.Errno](err)
 		return report{Ended: true, Errno: errno}
 	}
-	w.tell(report{Started: w.group})
+	// At once, since dlock cannot stand in for the watchdog until it has this.
+	_ = w.reports.Encode(report{Started: w.group})
 	statuses := wait(int(w.group))
 
 	for {
