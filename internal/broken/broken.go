@@ -32,14 +32,18 @@ func URL(flaw Flaw, storeURL string) string {
 func init() { driver.Register(resolve, "broken") }
 
 func resolve(u *storeurl.URL) (driver.Store, error) {
-	flaw := Flaw(u.Query.Get("flaw"))
 	store, err := driver.Resolve(u.Query.Get("url"))
+	return Flaw(u.Query.Get("flaw")).Wrap(store), err
+}
+
+// Wrap returns store with the flaw added.
+func (flaw Flaw) Wrap(store driver.Store) driver.Store {
 	return driver.NewStore(func(ctx context.Context, notify driver.Notify) (driver.Driver, error) {
 		f := &flawed{flaw: flaw, tokens: map[string]int64{}}
 		var err error
 		f.Driver, err = store.Connect(ctx, func(id string, a driver.Answer) { notify(id, f.spoil(id, a, time.Now())) })
 		return f, err
-	}), err
+	})
 }
 
 type flawed struct {

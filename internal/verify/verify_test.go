@@ -23,8 +23,8 @@ import (
 
 func TestMain(m *testing.M) {
 	driver.Register(resolveSloppy, "immortal", "unfair")
-	if slices.Equal(os.Args[1:], []string{"worker"}) {
-		if err := Work(); err != nil {
+	if len(os.Args) == 3 && os.Args[1] == "worker" {
+		if err := work(flawed.Flaw(os.Args[2]).Wrap); err != nil {
 			panic(err)
 		}
 		return
@@ -70,11 +70,11 @@ func (s sloppy) Refresh(ctx context.Context, tickets []*driver.Ticket, report dr
 }
 
 // runUntil runs for as long as a loaded machine needs to satisfy done.
-func runUntil(t *testing.T, url string, each func(), done func(history.Verdict) bool) (*history.History, history.Verdict) {
+func runUntil(t *testing.T, url string, flaw flawed.Flaw, each func(), done func(history.Verdict) bool) *history.History {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	seen := 0
-	h, err := Run(ctx, Config{URL: url, Duration: 3 * time.Minute, Seed: 1, Worker: []string{os.Args[0], "worker"}, Progress: func(p Progress) {
+	h, err := Run(ctx, Config{URL: url, Duration: 3 * time.Minute, Seed: 1, Worker: []string{os.Args[0], "worker", string(flaw)}, Progress: func(p Progress) {
 		// What one look shows may be undone by events that were still on their way.
 		if each(); !done(history.Judge(p.History())) {
 			seen = 0
@@ -85,11 +85,10 @@ func runUntil(t *testing.T, url string, each func(), done func(history.Verdict) 
 	if err != nil {
 		t.Fatal(err)
 	}
-	v := history.Judge(h)
-	if !done(v) {
+	if v := history.Judge(h); !done(v) {
 		t.Fatal(report.Text(h, v))
 	}
-	return h, v
+	return h
 }
 
 func violates(rule history.Rule) func(history.Verdict) bool {
@@ -105,19 +104,20 @@ func TestCatchesFlaws(t *testing.T) {
 	var runs sync.WaitGroup
 	for name, test := range map[string]struct {
 		url  string
+		flaw flawed.Flaw
 		rule history.Rule
 	}{
-		"flushed":          {"redis://" + flushed.Addr, history.Exclusion},
-		"unlocks anybody":  {flawed.URL(flawed.UnlocksAnybody, url), history.Exclusion},
-		"recreates":        {flawed.URL(flawed.Recreates, url), history.Exclusion},
-		"dates from reply": {flawed.URL(flawed.DatesFromReply, url), history.Exclusion},
-		"repeats tokens":   {flawed.URL(flawed.RepeatsTokens, url), history.Tokens},
-		"keeps the dead":   {"immortal://" + server.Addr, history.Replacement},
-		"has no queue":     {"unfair://" + server.Addr, history.Order},
+		"flushed":          {"redis://" + flushed.Addr, "", history.Exclusion},
+		"unlocks anybody":  {url, flawed.UnlocksAnybody, history.Exclusion},
+		"recreates":        {url, flawed.Recreates, history.Exclusion},
+		"dates from reply": {url, flawed.DatesFromReply, history.Exclusion},
+		"repeats tokens":   {url, flawed.RepeatsTokens, history.Tokens},
+		"keeps the dead":   {"immortal://" + server.Addr, "", history.Replacement},
+		"has no queue":     {"unfair://" + server.Addr, "", history.Order},
 	} {
 		runs.Go(func() {
 			t.Run(name, func(t *testing.T) {
-				runUntil(t, test.url, func() {
+				runUntil(t, test.url, test.flaw, func() {
 					if name == "flushed" {
 						flushed.Do(t, "FLUSHALL")
 					}
@@ -131,7 +131,7 @@ func TestCatchesFlaws(t *testing.T) {
 func TestPassesAndCleansUp(t *testing.T) {
 	server := testserver.StartRedis(t)
 	server.Do(t, "SET", "dlock:theirs", "untouched")
-	h, _ := runUntil(t, "redis://"+server.Addr, func() {}, func(v history.Verdict) bool {
+	h := runUntil(t, "redis://"+server.Addr, "", func() {}, func(v history.Verdict) bool {
 		return v.Outcome == history.Pass && v.Faults >= 9 && v.Waits > 0 && v.Fenced.Refused > 0 && v.Unfenced.Lost > 0
 	})
 	if n := testserver.CountKeys(t, server); n != 1 || server.Do(t, "GET", "dlock:theirs") != "untouched" {

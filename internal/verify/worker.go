@@ -65,6 +65,11 @@ type worker struct {
 
 // Work is the whole life of a worker process. It ends with its standard input.
 func Work() error {
+	return work(func(store driver.Store) driver.Store { return store })
+}
+
+// work puts client between the keeper and the faults of the network.
+func work(client func(driver.Store) driver.Store) error {
 	input := gob.NewDecoder(os.Stdin)
 	w := &worker{output: gob.NewEncoder(os.Stdout)}
 	if err := input.Decode(&w.brief); err != nil {
@@ -92,7 +97,7 @@ func Work() error {
 	if err != nil {
 		return err
 	}
-	store = w.witness.wrap(intercept.Wrap(store, w.network.around))
+	store = w.witness.wrap(client(intercept.Wrap(store, w.network.around)))
 	for {
 		// The run has reached this store, so a failure here is an outage.
 		locks, err := dlock.New(dlock.Store(store), dlock.TTL(askedTTL), dlock.Owner("dlock verify, "+history.Who(w.Number)))

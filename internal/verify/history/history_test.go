@@ -85,7 +85,7 @@ func TestRules(t *testing.T) {
 		"waiter passed, unfair": {History{Attempts: passed}, ""},
 		"requests that raced":   {History{Guarantees: all, Attempts: []Attempt{mutex(1, 1, 20, 30, asked(9)), mutex(2, 2, 40, 50, queued(10))}}, ""},
 		"reader passes writer":  {History{Guarantees: all, Attempts: []Attempt{held(1, shared, 1, 20, 30), mutex(2, 2, 40, 50, queued(10))}}, "order"},
-		"readers wake any way":  {History{Guarantees: all, Attempts: []Attempt{held(1, shared, 2, 20, 50), held(2, shared, 1, 40, 50, queued(10))}}, ""},
+		"readers wake any way":  {History{Guarantees: all, Attempts: []Attempt{held(1, shared, 2, 20, 50), held(2, shared, 1, 40, 50, queued(15))}}, ""},
 
 		"dead holder stays":  {History{Attempts: dead, Calls: []Call{toldToWait(4600), toldToWait(4900)}}, "replacement"},
 		"within the margin":  {History{Attempts: dead, Calls: []Call{toldToWait(4400)}}, ""},

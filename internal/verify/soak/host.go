@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
 	"sync"
 )
 
@@ -24,8 +25,8 @@ func host(name string, fn func(*hostT)) error {
 	var task sync.WaitGroup
 	task.Go(func() { fn(t) })
 	task.Wait()
-	for i := len(t.cleanups) - 1; i >= 0; i-- {
-		t.cleanups[i]()
+	for _, cleanup := range slices.Backward(t.cleanups) {
+		cleanup()
 	}
 	return t.err
 }
