@@ -134,7 +134,9 @@ func TestAPanickingHookLeavesNoTicket(t *testing.T) {
 				return locks.Do(w.Context(), "job", succeed)
 			})
 			w.unlock(first)
-			<-done
+			if err := <-done; err != nil {
+				t.Error(err)
+			}
 			synctest.Wait()
 			w.held(false)
 		})

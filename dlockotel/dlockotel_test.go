@@ -92,9 +92,9 @@ func (r *rig) wantSpans(want ...string) {
 	}
 }
 
-func (r *rig) lock(ctx context.Context, name string, options ...dlock.Option) *dlock.Lease {
+func (r *rig) lock(ctx context.Context, name string) *dlock.Lease {
 	r.t.Helper()
-	lease, err := r.Lock(ctx, name, options...)
+	lease, err := r.Lock(ctx, name)
 	if err != nil {
 		r.t.Fatal(err)
 	}

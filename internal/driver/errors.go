@@ -15,8 +15,8 @@ var (
 	ErrClosed      = errors.New("dlock: client closed")
 )
 
-// ErrSpent, wrapped in an error from Join, has the keeper remove the ticket and
-// start over with a new id, rather than repeat the Join.
+// ErrSpent in an error from Join has the keeper remove the ticket and start
+// over with a new id, rather than repeat the Join.
 var ErrSpent = errors.New("the attempt was withdrawn")
 
 // A Refusal is an error that asking again would not cure. The request changed

@@ -65,9 +65,10 @@ func group(ops []Op) (wants []Want, indexes [][]int) {
 		want := &wants[n]
 		indexes[n], want.IDs = append(indexes[n], i), append(want.IDs, op.Ticket.ID)
 		want.Counted = want.Counted || (op.Kind == Join && op.Ticket.Mode == driver.Counted)
-		if op.Kind == Leave {
+		switch op.Kind {
+		case Leave:
 			want.Depth++
-		} else if op.Kind == Sweep {
+		case Sweep:
 			want.Depth = MaxOps
 		}
 	}

@@ -6,6 +6,8 @@ import (
 	"flag"
 	"testing"
 
+	"go.uber.org/goleak"
+
 	"github.com/dlock/dlock/internal/conformance"
 	"github.com/dlock/dlock/internal/driver"
 	"github.com/dlock/dlock/internal/testserver"
@@ -13,7 +15,8 @@ import (
 
 func TestMain(m *testing.M) {
 	_ = flag.Set("test.parallel", "4") // The tests mostly wait.
-	conformance.Main(m)
+	// rueidis closes its connection to a node that has left a cluster 5s later.
+	conformance.Main(m, goleak.IgnoreAnyFunction("github.com/redis/rueidis.(*clusterClient)._refresh.func2"))
 }
 
 func target(url string, primaries ...*testserver.Redis) conformance.Target {
