@@ -1,0 +1,37 @@
+//go:build unix
+
+package etcd_test
+
+import (
+	"flag"
+	"testing"
+	"time"
+
+	"github.com/dlock/dlock/internal/conformance"
+	"github.com/dlock/dlock/internal/driver"
+	"github.com/dlock/dlock/internal/testserver"
+)
+
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "4") // The tests mostly wait.
+	conformance.Main(m)
+}
+
+func TestConformance(t *testing.T) {
+	t.Parallel()
+	for name, nodes := range map[string]int{"one": 1, "three": 3} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			cluster := testserver.StartEtcd(t, nodes)
+			raw := rawClient(t, cluster)
+			conformance.Run(t, conformance.Target{
+				URL: "etcd://" + cluster.Hosts(), Addrs: cluster.Addrs(), Lag: time.Second,
+				Guarantees: driver.Strict | driver.Fenced | driver.Fair, Shared: true, Counted: true, Detach: true, SafeBreak: true,
+				Count: func(t *testing.T) int {
+					return len(keys(t, raw, "")) + len(leases(t, raw))
+				},
+				Restart: func(t *testing.T) { cluster.Restart(t) },
+			})
+		})
+	}
+}

@@ -1,0 +1,168 @@
+package etcd
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/dlock/dlock/internal/driver"
+)
+
+// An entry is a key as it was read. It never changes.
+type entry struct {
+	record
+	version           int // of its format
+	key               string
+	created, modified int64
+	lease             clientv3.LeaseID
+}
+
+func entryOf(dir string, kv *mvccpb.KeyValue) *entry {
+	e := &entry{key: string(kv.Key), created: kv.CreateRevision, modified: kv.ModRevision, lease: clientv3.LeaseID(kv.Lease)}
+	// A deeper key blocks the name, as it does for etcdctl, but is not its ticket.
+	if !strings.Contains(e.key[len(dir):], "/") {
+		e.record, e.version = parseRecord(string(kv.Value))
+	}
+	if e.version != format {
+		e.id = "#" + strconv.FormatInt(e.created, 10)
+	}
+	return e
+}
+
+// entryIn returns what a get of one key found, or nil.
+func entryIn(dir string, get *pb.ResponseOp) *entry {
+	if kvs := get.GetResponseRange().GetKvs(); len(kvs) > 0 {
+		return entryOf(dir, kvs[0])
+	}
+	return nil
+}
+
+func (e *entry) unchanged() []clientv3.Cmp { return unchanged(e.key, e.modified) }
+
+func unchanged(key string, modified int64) []clientv3.Cmp {
+	return []clientv3.Cmp{clientv3.Compare(clientv3.ModRevision(key), "=", modified)}
+}
+
+// usable reports whether e is the ticket with this id, and may still be renewed.
+func (e *entry) usable(id string) bool {
+	return e != nil && e.id == id && e.broken == "" && e.claimant != lingering
+}
+
+// gone is the answer about a ticket whose key has e in it.
+func (e *entry) gone(id string) driver.Answer {
+	if e != nil && e.id == id {
+		return driver.Answer{State: driver.Gone, Reason: e.broken}
+	}
+	return driver.Answer{State: driver.Gone}
+}
+
+func (e *entry) describe(holds bool) driver.Entry {
+	d := driver.Entry{ID: e.id, Owner: e.owner, Mode: e.mode, Limit: e.limit, Foreign: e.version == 0, Broken: e.broken}
+	if holds {
+		d.Token = e.created
+	}
+	if e.since > 0 {
+		d.Age = max(time.Since(time.UnixMilli(e.since)), 1)
+	}
+	return d
+}
+
+// A queue is the keys of one name, in order of creation.
+type queue []*entry
+
+func queueOf(dir string, kvs []*mvccpb.KeyValue) queue {
+	q := make(queue, len(kvs))
+	for i, kv := range kvs {
+		q[i] = entryOf(dir, kv)
+	}
+	slices.SortFunc(q, func(a, b *entry) int { return cmp.Compare(a.created, b.created) })
+	return q
+}
+
+// getQueue asks for the whole queue. Asking for its first key alone would save
+// etcd nothing: it has no index by revision, and reads every key to find that one.
+func getQueue(dir string) clientv3.Op { return clientv3.OpGet(dir, clientv3.WithPrefix()) }
+
+func queueIn(dir string, get *pb.ResponseOp) queue {
+	return queueOf(dir, get.GetResponseRange().GetKvs())
+}
+
+// scan returns a queue, and the revision at which it was read.
+func (c *cluster) scan(ctx context.Context, dir string) (queue, int64, error) {
+	response, err := c.read(ctx, nil, getQueue(dir))
+	if err != nil {
+		return nil, 0, err
+	}
+	return queueIn(dir, response.Responses[0]), response.Header.Revision, nil
+}
+
+// holders returns how many entries hold the name. They are the front of q.
+func (q queue) holders() int {
+	var ahead driver.Ahead
+	for i, e := range q {
+		if !driver.Admits(e.mode, e.limit, ahead) {
+			return i
+		}
+		ahead[e.mode]++
+	}
+	return len(q)
+}
+
+// admits reports whether a ticket with all of q ahead of it holds the name.
+func (q queue) admits(t *driver.Ticket) bool {
+	var ahead driver.Ahead
+	for _, e := range q {
+		ahead[e.mode]++
+	}
+	return driver.Admits(t.Mode, t.Limit, ahead)
+}
+
+// before returns the entries that were created before a revision.
+func (q queue) before(revision int64) queue {
+	n, _ := slices.BinarySearchFunc(q, revision, func(e *entry, revision int64) int { return cmp.Compare(e.created, revision) })
+	return q[:n]
+}
+
+func (q queue) find(id string) *entry {
+	if i := slices.IndexFunc(q, func(e *entry) bool { return e.id == id }); i >= 0 {
+		return q[i]
+	}
+	return nil
+}
+
+// blocker returns the last entry that alone keeps out a ticket behind q, or nil.
+func (q queue) blocker(mode driver.Mode) *entry {
+	for _, e := range slices.Backward(q) {
+		if mode == driver.Exclusive || e.mode != mode {
+			return e
+		}
+	}
+	return nil
+}
+
+// checkFormat refuses a queue in which a later release has a ticket.
+func (q queue) checkFormat(name string) error {
+	for _, e := range q {
+		if e.version > format {
+			return driver.NewerFormat("the lock "+strconv.Quote(name), e.version, format)
+		}
+	}
+	return nil
+}
+
+// check refuses a ticket that may not queue behind q.
+func (q queue) check(t *driver.Ticket) error {
+	for _, e := range q {
+		if t.Mode == driver.Counted && e.mode == driver.Counted && e.limit != t.Limit {
+			return driver.LimitConflict(t, e.limit)
+		}
+	}
+	return q.checkFormat(t.Name)
+}
