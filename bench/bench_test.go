@@ -10,12 +10,11 @@ import (
 	"testing"
 
 	"github.com/dlock/dlock/bench/internal/report"
-	"github.com/dlock/dlock/bench/internal/wire"
 	"github.com/dlock/dlock/internal/testserver"
 )
 
 func TestMain(m *testing.M) {
-	wire.ServeIfAsked()
+	workIfAsked()
 	os.Exit(m.Run())
 }
 

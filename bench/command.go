@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/dlock/dlock/bench/internal/contender"
 	"github.com/dlock/dlock/bench/internal/report"
 	"github.com/dlock/dlock/bench/internal/stats"
 	"github.com/dlock/dlock/bench/internal/workload"
@@ -20,7 +21,7 @@ import (
 // timeCommand builds the command as "make build" does, and measures what it
 // adds to a program that does nothing.
 func timeCommand(ctx context.Context, url string, runs int) report.Entry {
-	entry := report.Entry{Contender: "dlock"}
+	entry := report.Entry{Contender: contender.DlockName}
 	err := within(func(owner *scope) error {
 		program := filepath.Join(testserver.Dir(owner), "dlock")
 		run := func(words ...string) (float64, error) {

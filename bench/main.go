@@ -18,12 +18,11 @@ import (
 	"time"
 
 	"github.com/dlock/dlock/bench/internal/report"
-	"github.com/dlock/dlock/bench/internal/wire"
 )
 
 func main() {
 	log.SetFlags(0)
-	wire.ServeIfAsked()
+	workIfAsked()
 	p, err := parse(os.Args[1:], os.Stderr)
 	if errors.Is(err, flag.ErrHelp) {
 		return

@@ -29,6 +29,11 @@ const (
 	mysqlURL    = "mysql://root@%s/app"
 )
 
+// field is dlock, and then its peers.
+func (s store) field() []contender.Contender {
+	return append(peers(contender.Dlock(s.url)), s.peers...)
+}
+
 func peers(list ...contender.Contender) []contender.Contender { return list }
 
 var stores = []store{

@@ -12,7 +12,6 @@ import (
 	"github.com/dlock/dlock/bench/internal/contender"
 	"github.com/dlock/dlock/bench/internal/report"
 	"github.com/dlock/dlock/bench/internal/wire"
-	"github.com/dlock/dlock/bench/internal/workload"
 )
 
 // A site is a running server, and what has been measured on it.
@@ -50,76 +49,73 @@ func (p *plan) visit(ctx context.Context, s store) (results report.Results, err 
 func (p *plan) wants(name string) bool { return slices.Contains(p.workloads, name) }
 
 // compare runs the workloads that have peers, and times the command.
-func (s *site) compare(ctx context.Context) error {
-	field := []contender.Contender{contender.Dlock(s.url)}
-	if !s.dlockOnly {
-		field = append(field, s.peers...)
+func (s *site) compare(ctx context.Context) (err error) {
+	var all, keepers []string
+	for _, c := range s.field() {
+		if s.dlockOnly && c.Name != contender.DlockName {
+			continue
+		}
+		if all = append(all, c.Name); c.Keeps {
+			keepers = append(keepers, c.Name)
+		}
 	}
-	s.warm(ctx, field)
+	err = s.warm(ctx, all)
 	for _, delay := range s.delays {
-		for _, w := range []workload.Workload{workload.Solo, workload.Spread, workload.Hot, workload.Handoff} {
-			if err := s.contest(ctx, w, s.duration, delay, field); err != nil {
-				return err
-			}
+		for _, name := range []string{"solo", "spread", "hot", "handoff"} {
+			err = errors.Join(err, s.contest(ctx, report.Contest{Workload: name, Delay: delay}, s.duration, all))
 		}
 	}
 	if s.wants("run") && s.name == "redis" {
 		s.record(report.Contest{Workload: "run", Entries: []report.Entry{timeCommand(ctx, fmt.Sprintf(s.url, s.addr), 10*s.rounds)}})
 	}
 	// Held comes last, since it leaves the server the most to tidy up.
-	field = slices.DeleteFunc(field, func(c contender.Contender) bool { return !c.Keeps })
 	for _, delay := range s.delays {
-		if err := s.contest(ctx, workload.Held(s.locks), s.hold, delay, field); err != nil {
-			return err
+		hold, field := s.hold, keepers
+		if delay > 0 { // This only has to show that dlock's renewals keep up.
+			hold, field = s.hold*2/3, keepers[:1]
 		}
-		field = field[:1] // What the peers keep does not depend on the delay.
+		err = errors.Join(err, s.contest(ctx, report.Contest{Workload: "held", Size: s.locks, Delay: delay}, hold, field))
 	}
-	return nil
+	return err
 }
 
 // stretch runs the workloads of scale.
 func (s *site) stretch(ctx context.Context) error {
-	field, names, hoard := []contender.Contender{contender.Dlock(s.url)}, s.fewNames, workload.Held(10*s.locks)
+	alone, names := []string{contender.DlockName}, s.fewNames
 	if s.inMemory {
 		names = s.names
 	}
-	hoard.Name = "hoard"
 	return errors.Join(
-		s.contest(ctx, workload.Names(names), s.hold/2, 0, field),
-		s.contest(ctx, workload.Waiters(s.waiters), s.duration, 0, field),
-		s.contest(ctx, workload.Waiters(10*s.waiters), s.duration, 0, field),
-		s.contest(ctx, hoard, s.hold*2/3, 0, field),
+		s.contest(ctx, report.Contest{Workload: "names", Size: names}, s.hold/2, alone),
+		s.contest(ctx, report.Contest{Workload: "waiters", Size: s.waiters}, s.duration, alone),
+		s.contest(ctx, report.Contest{Workload: "waiters", Size: 10 * s.waiters}, s.duration, alone),
+		s.contest(ctx, report.Contest{Workload: "hoard", Size: 10 * s.locks}, s.hold*2/3, alone),
 	)
 }
 
 // warm is for the server's sake. A contender that fails here fails again when
 // it is measured, and is reported then.
-func (s *site) warm(ctx context.Context, field []contender.Contender) {
+func (s *site) warm(ctx context.Context, contenders []string) (err error) {
 	if s.warmUp > 0 {
-		takeTurns(ctx, workload.Spread, workload.Venue{Addr: s.addr}, field, 1, s.warmUp, "warm-up")
+		_, err = job{report.Contest{Store: s.name, Workload: "spread"}, s.addr, contenders, 1, s.warmUp}.run(ctx)
 	}
+	return err
 }
 
-func (s *site) contest(ctx context.Context, w workload.Workload, duration, delay time.Duration, field []contender.Contender) error {
-	if !s.wants(w.Name) || (s.isFile && delay > 0) || ctx.Err() != nil {
+func (s *site) contest(ctx context.Context, contest report.Contest, duration time.Duration, contenders []string) (err error) {
+	if !s.wants(contest.Workload) || (s.isFile && contest.Delay > 0) || ctx.Err() != nil {
 		return nil
 	}
-	contest := report.Contest{Store: s.name, Workload: w.Name, Size: w.Size, Delay: delay}
-	venue := workload.Venue{Addr: s.addr, Size: func(ctx context.Context) (int64, int64, error) {
-		found, err := s.survey(ctx, s.addr)
-		return found.entries, found.bytes, err
-	}}
-	if delay > 0 || (w.CountsTrips && !s.isFile) {
-		relay, err := wire.Start(s.addr, delay)
-		if err != nil {
-			return err
-		}
-		defer relay.Close()
-		venue.Addr, venue.Trips, contest.Added = relay.Addr, relay.Trips, s.added[delay]
+	contest.Store, contest.Added = s.name, s.added[contest.Delay]
+	// The workloads that have a size are those that measure memory.
+	run := job.run
+	if contest.Size > 0 && s.profile == "" {
+		run = job.runApart
 	}
-	contest.Entries = takeTurns(ctx, w, venue, field, s.rounds, duration, contest.String())
-	s.record(contest)
-	return nil
+	if contest.Entries, err = run(job{contest, s.addr, contenders, s.rounds, duration}, ctx); err == nil {
+		s.record(contest)
+	}
+	return err
 }
 
 func (s *site) record(contest report.Contest) {

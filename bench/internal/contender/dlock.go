@@ -9,9 +9,12 @@ import (
 	_ "github.com/dlock/dlock/store/all" // for Open
 )
 
+// DlockName is the Name of what Dlock returns.
+const DlockName = "dlock"
+
 // Dlock is dlock as it comes, on the URL that format makes of the address.
 func Dlock(format string) Contender {
-	return Contender{Name: "dlock", Keeps: true, Open: func(ctx context.Context, s Settings) (Client, error) {
+	return Contender{Name: DlockName, Keeps: true, Open: func(ctx context.Context, s Settings) (Client, error) {
 		options := []dlock.Option{dlock.TTL(s.TTL)}
 		if s.Queued != nil {
 			options = append(options, dlock.Hook(func(_ context.Context, event dlock.Event) {

@@ -36,8 +36,8 @@ func (r Results) growth(smallName, largeName string, columns ...column) (rows []
 		for _, c := range columns {
 			before, after := small.entry(us).Figure(c.metric), large.entry(us).Figure(c.metric)
 			cell := c.format(after)
-			if growth := after / before; compared && c.grows && !math.IsNaN(growth) {
-				cell += fmt.Sprintf(" (%.1f×)", math.Ceil(growth*10-1e-9)/10)
+			if growth := after / before; compared && c.grows && before > 0 && !math.IsNaN(growth) {
+				cell += fmt.Sprintf(" (%.1f×)", math.Ceil(growth*9.999999)/10)
 				met = met && growth <= float64(large.Size)/float64(small.Size)
 			}
 			smallRow, largeRow = append(smallRow, c.format(before)), append(largeRow, cell)

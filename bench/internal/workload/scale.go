@@ -25,7 +25,7 @@ func waiters(ctx context.Context, r *Rig) (Figures, error) {
 	if err != nil {
 		return nil, err
 	}
-	memory, began := liveMemory(), time.Now()
+	began := time.Now()
 	group, ctx := errgroup.WithContext(ctx)
 	for i := range r.Size {
 		group.Go(func() error { return g.pass(ctx, r.clients[i%len(r.clients)]) })
@@ -37,7 +37,7 @@ func waiters(ctx context.Context, r *Rig) (Figures, error) {
 		}
 	}
 	figures := Figures{Fill: time.Since(began).Seconds()}
-	figures[Memory] = max(liveMemory()-memory, 0)
+	figures[Memory] = max(liveMemory()-r.baseline, 0)
 
 	began = time.Now()
 	err = errors.Join(g.unlock(first), group.Wait())

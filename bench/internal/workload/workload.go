@@ -47,6 +47,7 @@ type Rig struct {
 	queued   chan struct{}
 	duration time.Duration
 	warming  bool
+	baseline float64 // the live memory before the warm-up
 
 	violations atomic.Int64
 }
@@ -75,7 +76,7 @@ func (w Workload) Open(ctx context.Context, c contender.Contender, venue Venue) 
 // Warm fills pools and caches. Of its figures, only the violations count, and
 // they go to the next round.
 func (r *Rig) Warm(ctx context.Context, d time.Duration) error {
-	r.warming = true
+	r.warming, r.baseline = true, liveMemory()
 	defer func() { r.warming = false }()
 	_, err := r.run(ctx, d)
 	return err

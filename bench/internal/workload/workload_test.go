@@ -58,14 +58,21 @@ func TestTokensThatDoNotRiseAreCaught(t *testing.T) {
 }
 
 func TestLostLocksAreCounted(t *testing.T) {
-	if lost := measure(t, Held(100), sham{noToken, contender.ErrLost}.contender())[Lost]; lost != 100 {
+	// Only the first client, which is the holder, loses its locks.
+	next := sham{noToken, contender.ErrLost}
+	loser := contender.Contender{Open: func(context.Context, contender.Settings) (contender.Client, error) {
+		client := next
+		next.unlock = nil
+		return client, nil
+	}}
+	if lost := measure(t, Held(100), loser)[Lost]; lost != 100 {
 		t.Errorf("%v were lost, want 100", lost)
 	}
 }
 
 func TestASoundLockIsNotAccused(t *testing.T) {
 	for _, w := range []Workload{Solo, Spread, Hot, Handoff, Held(100), Waiters(20)} {
-		if figures := measure(t, w, contender.Dlock("mem://%s")); figures[Violations] != 0 || figures[Lost] != 0 {
+		if figures := measure(t, w, contender.Dlock("memory://%s")); figures[Violations] != 0 || figures[Lost] != 0 {
 			t.Errorf("%s gave %v", w.Name, figures)
 		}
 	}
