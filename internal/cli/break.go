@@ -7,6 +7,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -71,19 +72,31 @@ func breakLock(cmd *cobra.Command, name string, options dlock.BreakOptions, ask 
 			return err
 		}
 	}
-	var broken []dlock.Ticket
+	var (
+		broken bool
+		gone   error // One of several holders may leave while a person thinks.
+		left   time.Duration
+	)
 	for _, options.Token = range tokens {
 		some, err := s.Break(cmd.Context(), name, options)
 		for _, t := range some {
+			broken, left = true, max(left, t.Left)
 			fmt.Println(printable.Text(fmt.Sprintf("broke %q, held by %s", name, describe(t))))
 		}
-		if broken = append(broken, some...); err != nil {
+		if errors.Is(err, dlock.ErrLost) {
+			gone = err
+		} else if err != nil {
 			return err
 		}
 	}
-	if len(broken) == 0 {
+	switch {
+	case !broken && gone != nil:
+		return gone
+	case !broken:
 		fmt.Printf("%q is not held, so nothing was broken\n", name)
-	} else if !options.Now {
+	case !options.Now && left > 0:
+		fmt.Println("it comes free when its holder lets go, or its lease runs out in", rough(left))
+	case !options.Now:
 		fmt.Println("it comes free when its holder lets go or its lease runs out")
 	}
 	return nil

@@ -15,6 +15,7 @@ import (
 
 	"github.com/dlock/dlock"
 	"github.com/dlock/dlock/internal/printable"
+	"github.com/dlock/dlock/internal/supervise"
 )
 
 // The exit codes of dlock's own. Scripts depend on them.
@@ -65,6 +66,9 @@ Exit codes: 64 usage or unsupported, 69 store unavailable, 75 busy, 76 lost.`,
 	if e, ok := errors.AsType[exit](err); err != nil && (!ok || e.err != nil) {
 		complain(err)
 	}
+	if errors.Is(err, errInterrupted) {
+		supervise.DieOfInterrupt()
+	}
 	return exitCode(err)
 }
 
@@ -92,6 +96,9 @@ func (e exit) Error() string {
 	}
 	return e.err.Error()
 }
+
+// errInterrupted is an end by SIGINT, as opposed to a command's "exit 130".
+var errInterrupted = fmt.Errorf("%w", exit{code: supervise.Status(os.Interrupt)})
 
 func exitCode(err error) int {
 	if e, ok := errors.AsType[exit](err); ok {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strconv"
 	"strings"
 	"time"
 
@@ -15,25 +16,43 @@ import (
 	"github.com/dlock/dlock/internal/driver"
 )
 
+// A number is a decimal flag. pflag's own would read 010 as 8.
+type number int
+
+func (n *number) Type() string { return "int" }
+
+func (n *number) String() string { return strconv.Itoa(int(*n)) }
+
+func (n *number) Set(text string) error {
+	parsed, err := strconv.Atoi(strings.TrimSpace(text))
+	if errors.Is(err, strconv.ErrRange) {
+		return strconv.ErrRange
+	} else if err != nil {
+		return errors.New("write a whole number")
+	}
+	*n = number(parsed)
+	return nil
+}
+
 // lockFlags say how to acquire, for run, lead and acquire.
 type lockFlags struct {
 	set                                  *pflag.FlagSet
 	nonblock, shared, exclusive, verbose bool
 	wait, ttl                            duration
-	limit, conflictCode                  int
+	limit, conflictCode                  number
 	owner                                string
 	require                              []string
 }
 
 func (f *lockFlags) register(cmd *cobra.Command, ttl time.Duration) {
-	f.set, f.ttl = cmd.Flags(), duration(ttl)
+	f.set, f.ttl, f.conflictCode = cmd.Flags(), duration(ttl), exitBusy
 	f.set.SortFlags = false
 	f.set.BoolVarP(&f.nonblock, "nonblock", "n", false, "fail at once if the lock is busy")
 	f.set.VarP(&f.wait, "wait", "w", "give up after this long (default never)")
-	f.set.IntVarP(&f.conflictCode, "conflict-exit-code", "E", exitBusy, "the exit `code` for a busy lock")
+	f.set.VarP(&f.conflictCode, "conflict-exit-code", "E", "the exit `code` for a busy lock")
 	f.set.BoolVarP(&f.shared, "shared", "s", false, "take a read lock")
 	f.set.BoolVarP(&f.exclusive, "exclusive", "x", false, "take a write lock (the default)")
-	f.set.IntVar(&f.limit, "limit", 0, "take one of `N` permits")
+	f.set.Var(&f.limit, "limit", "take one of `N` permits")
 	f.set.Var(&f.ttl, "ttl", "how long a crash blocks others")
 	f.set.StringVar(&f.owner, "owner", "", "the `label` that others see (default user@host:pid)")
 	f.set.StringSliceVar(&f.require, "require", nil, "refuse a store without these `guarantees`: strict,fenced,fair")
@@ -107,7 +126,7 @@ func (f *lockFlags) open(cmd *cobra.Command, needs string, waiting *waitNotice) 
 }
 
 func (f *lockFlags) modeOption() dlock.Option {
-	return [...]dlock.Option{{}, dlock.Shared(), dlock.Limit(f.limit)}[f.mode()]
+	return [...]dlock.Option{{}, dlock.Shared(), dlock.Limit(int(f.limit))}[f.mode()]
 }
 
 // waitOption returns what is left of the wait, if one was given.
@@ -126,5 +145,5 @@ func (f *lockFlags) conflict(err error) error {
 	case f.conflictCode == 0 && !f.verbose && !isTerminal(os.Stderr):
 		return nil
 	}
-	return exit{f.conflictCode, err}
+	return exit{int(f.conflictCode), err}
 }

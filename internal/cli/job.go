@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"regexp"
 	"slices"
@@ -39,11 +40,11 @@ type grant struct {
 func grantOf(lease *dlock.Lease) grant {
 	hold := keeper.FromContext(lease.Context())
 	id := hold.Ticket().ID
-	return grant{token: hold.Token(), left: hold.Left, ttl: hold.TTL(), heritage: heritage{id, id, hold.TTL()}}
+	return grant{token: hold.Token(), left: hold.Left, ttl: hold.TTL(), heritage: heritage{id, id, hold.TTL(), hold.Ticket().Mode == driver.Shared}}
 }
 
-// attempt acquires the locks and runs the command once. again reports a loss
-// after which nobody has asked dlock to end.
+// attempt acquires the locks and runs the command once. again reports that a
+// loss kept it from its end, and that nobody has asked dlock to end.
 func (j *job) attempt(ctx context.Context) (again bool, err error) {
 	ctx, settle := interruptible(ctx, j.signals)
 	var result supervise.Result
@@ -63,7 +64,7 @@ func (j *job) attempt(ctx context.Context) (again bool, err error) {
 	}
 
 	if lost, ok := errors.AsType[*dlock.Error](err); ok && errors.Is(lost, dlock.ErrLost) {
-		return !result.Signalled, lost
+		return (!ran || result.Cut) && !result.Signalled, lost
 	}
 	switch {
 	case errors.Is(err, errOuterEnded):
@@ -72,8 +73,12 @@ func (j *job) attempt(ctx context.Context) (again bool, err error) {
 		return false, err
 	case result.Cut:
 		return !result.Signalled, exit{exitLost, fmt.Errorf("stopped the command under %q: %s", j.names[0], j.whyCut(result))}
+	case errors.Is(result.Err, fs.ErrNotExist): // though lookUp found it
+		return false, exit{exitNotFound, fmt.Errorf("%q or its interpreter was not found; look at its #! line, and for CRLF line ends", j.command.Args[0])}
 	case result.Err != nil:
 		return false, cannotRun(j.command.Args[0], result.Err)
+	case result.Interrupted:
+		return false, errInterrupted
 	case result.Status != 0:
 		return false, exit{code: result.Status}
 	}
@@ -121,10 +126,11 @@ func (j *job) hold(ctx context.Context, fn work) error {
 
 func (j *job) supervise(ctx context.Context, grants map[string]grant) supervise.Result {
 	traits, ttl := j.store.driver.Traits(), time.Duration(j.flags.ttl)
-	lease := supervise.Lease{Lost: ctx.Done(), Fragile: traits.Sessions && traits.Guarantees&driver.Strict == 0}
+	// An outer run, of whatever name, kills this process at its own deadline.
+	fragile := len(inherited()) > 0 || (traits.Sessions && traits.Guarantees&driver.Strict == 0)
+	lease := supervise.Lease{Lost: ctx.Done(), Fragile: fragile}
 	for _, g := range grants {
-		// An outer run kills this process at its own deadline.
-		ttl, lease.Fragile = min(ttl, g.ttl), lease.Fragile || g.borrowed
+		ttl = min(ttl, g.ttl)
 	}
 	lease.Grace, lease.Poll = min(time.Duration(j.flags.grace), ttl/3), min(ttl/20, 250*time.Millisecond)
 	lease.Left = func() time.Duration {

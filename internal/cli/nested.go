@@ -25,15 +25,17 @@ type heritage struct {
 	id   string // of the ticket that holds the name
 	turn string // re-entries from one run take turns at a lock named for this
 	ttl  time.Duration
+
+	shared bool // this run only reads, whatever the one that holds the ticket does
 }
 
-func (h heritage) String() string { return fmt.Sprintf("%s,%s,%v", h.id, h.turn, h.ttl) }
+func (h heritage) String() string { return fmt.Sprintf("%s,%s,%v,%t", h.id, h.turn, h.ttl, h.shared) }
 
 func inherited() (all []heritage) {
 	for word := range strings.FieldsSeq(os.Getenv(holdsVariable)) {
-		if parts := strings.Split(word, ","); len(parts) >= 3 {
+		if parts := strings.Split(word, ","); len(parts) >= 4 {
 			if ttl, err := time.ParseDuration(parts[2]); err == nil && ttl > 0 {
-				all = append(all, heritage{parts[0], parts[1], ttl})
+				all = append(all, heritage{parts[0], parts[1], ttl, parts[3] == "true"})
 			}
 		}
 	}
@@ -71,7 +73,13 @@ func (j *job) reenter(ctx context.Context, names []string, began time.Time, gran
 
 func (j *job) takeTurn(ctx context.Context, name string, outer driver.Entry, h heritage, began time.Time, fn func(context.Context, grant) error) error {
 	f := j.flags
-	if outer.Mode != driver.Exclusive && (outer.Mode != f.mode() || outer.Limit != f.limit) {
+	if f.set.Changed("hold-at-least") {
+		return fmt.Errorf("an outer dlock run holds %q and will release it, so give --hold-at-least to that one", name)
+	}
+	if h.shared {
+		outer.Mode = driver.Shared
+	}
+	if outer.Mode != driver.Exclusive && (outer.Mode != f.mode() || outer.Limit != int(f.limit)) {
 		return fmt.Errorf("an outer dlock run holds %q in %v mode, and it can be re-entered only in the same way", name, outer.Mode)
 	}
 	options := []dlock.Option{f.waitOption(began)}
@@ -88,7 +96,7 @@ func (j *job) takeTurn(ctx context.Context, name string, outer driver.Entry, h h
 			return fn(ctx, grant{
 				token: outer.Token, ttl: min(h.ttl, turn.ttl), borrowed: true,
 				left:     func() time.Duration { return min(left(), turn.left()) },
-				heritage: heritage{h.id, turn.heritage.id, h.ttl},
+				heritage: heritage{h.id, turn.heritage.id, h.ttl, f.shared},
 			})
 		})
 	}, options...)

@@ -158,7 +158,7 @@ func lookUp(words []string) (supervise.Command, error) {
 
 func cannotRun(program string, err error) error {
 	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
-		return exit{exitNotFound, fmt.Errorf("%s: command not found", program)}
+		return exit{exitNotFound, fmt.Errorf("%q: command not found", program)}
 	}
-	return exit{exitCannotRun, fmt.Errorf("%s: %w", program, err)}
+	return exit{exitCannotRun, fmt.Errorf("%q: %w", program, err)}
 }

@@ -219,3 +219,27 @@ func TestLeadStandsAgainAfterALoss(t *testing.T) {
 	p.exits(143)
 	start(t, store, "lead", "-n", "job", "-c", "exit 3").exits(3)
 }
+
+func TestLeadDoesNotRepeatACommandThatEndedByItself(t *testing.T) {
+	t.Parallel()
+	p := start(t, newStore(t), "lead", "--ttl", "1h", "job", "-c", "mkdir "+t.TempDir()+"/once && dlock break --force --now job")
+	p.exits(exitLost)
+}
+
+func TestARunOfAnotherNameEndsWithTheOuterLock(t *testing.T) {
+	t.Parallel()
+	store := newStore(t)
+	p := start(t, store, "run", "--ttl", "2", "outer", "dlock", "run", "--ttl", "1m", "inner", "-c", stubborn)
+	p.says("watchdog ")
+	worker := p.pid("worker ")
+	rival, err := dlock.Open(t.Context(), store)
+	must(t, err)
+	defer rival.Close()
+
+	p.signal(syscall.SIGKILL)
+
+	_, err = rival.Lock(t.Context(), "outer", dlock.Wait(time.Minute))
+	if must(t, err); running(worker) {
+		t.Error("the worker is running, and another holds the outer lock")
+	}
+}

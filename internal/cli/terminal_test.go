@@ -11,6 +11,7 @@ import (
 
 	"github.com/creack/pty"
 
+	"github.com/dlock/dlock"
 	"github.com/dlock/dlock/internal/testserver"
 )
 
@@ -87,6 +88,67 @@ func TestAScriptGetsTheTerminalBack(t *testing.T) {
 	p := sitDown(t, newStore(t))
 	p.types(`sh -c 'dlock run job -- true; echo ready; read x; echo got $x'`+"\n", "ready")
 	p.types("one\n", "got one")
+}
+
+func TestCtrlCEndsTheScriptToo(t *testing.T) {
+	const job = `dlock run job -c "echo ready; exec sleep 60"`
+	for name, line := range map[string]string{
+		"sh":         `sh -c '` + job + `; exit 0'`,
+		"bash":       `bash -c '` + job + `; exit 0'`,
+		"redirected": `bash -c '` + job + ` </dev/null; exit 0'`,
+		"nested":     `bash -c 'dlock run outer ` + job + `; exit 0'`,
+		"waiting":    `bash -c 'dlock acquire --owner ready job; dlock run job true; exit 0'`,
+		"a loop":     `for i in 1 2; do ` + job + `; done`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			p := sitDown(t, newStore(t))
+			p.types(line+"\n", "ready")
+			p.types("\x03", "prompt> ")
+			p.types("echo status $?.\n", "status ")
+			if p.types("", "130."); name != "waiting" {
+				p.types("dlock run -w 5 job echo free\n", "free")
+			}
+		})
+	}
+}
+
+func TestAStatusOf130IsNoCtrlC(t *testing.T) {
+	t.Parallel()
+	sitDown(t, newStore(t)).types(`sh -c 'dlock run job -c "exit 130"; echo went on $?'`+"\n", "went on 130")
+}
+
+func TestCtrlZReachesThroughANestedRun(t *testing.T) {
+	t.Parallel()
+	p := sitDown(t, newStore(t))
+	p.types("dlock run outer dlock run inner -c 'trap \"echo resumed\" CONT; echo ready; while :; do sleep 1 & wait; done' </dev/null\n", "ready")
+	p.types("\x1a", "Stopped", "prompt> ")
+	p.types("fg\n", "/dev/null", "resumed")
+}
+
+// A pager needs a moment to put the screen back before it stops.
+func TestCtrlZLeavesANeighbourToStopItself(t *testing.T) {
+	t.Parallel()
+	p := sitDown(t, newStore(t))
+	const pager = `sh -c 'trap "sleep .3; echo tidied; kill -STOP $$" TSTP; read x; echo $x; read x'`
+	p.types("dlock run job -c 'echo ready; exec sleep 60' | "+pager+"\n", "ready")
+	p.types("\x1a", "tidied", "Stopped", "prompt> ")
+}
+
+func TestBreakSkipsAReaderThatLeftDuringTheQuestion(t *testing.T) {
+	t.Parallel()
+	store := newStore(t)
+	c, err := dlock.Open(t.Context(), store)
+	must(t, err)
+	defer c.Close()
+	first, err := c.Lock(t.Context(), "job", dlock.Shared())
+	must(t, err)
+	_, err = c.Lock(t.Context(), "job", dlock.Shared(), dlock.Owner("stuck"))
+	must(t, err)
+	p := sitDown(t, store)
+	p.types("dlock break job; echo status $?\n", "[y/N]")
+	must(t, first.Unlock(t.Context()))
+	p.types("y\n", `broke "job", held by stuck`, "status 0")
 }
 
 func TestASuspendedJobLosesItsLock(t *testing.T) {

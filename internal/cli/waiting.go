@@ -97,8 +97,11 @@ func interruptible(parent context.Context, signals <-chan os.Signal) (ctx contex
 		defer close(done)
 		select {
 		case s := <-signals:
-			cancel(nil)
-			done <- exit{code: supervise.Status(s)}
+			if cancel(nil); s == os.Interrupt {
+				done <- errInterrupted
+			} else {
+				done <- exit{code: supervise.Status(s)}
+			}
 		case <-settled:
 		}
 	}()

@@ -32,6 +32,8 @@ type report struct {
 	Status int
 	Cut    bool
 	Errno  syscall.Errno // why the command could not be started
+
+	Interrupted bool // it died of SIGINT
 }
 
 // now reads a clock that all processes share, and that counts a suspend.

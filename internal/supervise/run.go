@@ -60,7 +60,7 @@ func (w *Watchdog) Run(command Command, lease Lease, signals chan os.Signal) (re
 	reports := receive[report](w.link)
 
 	tty := openTerminal()
-	defer func() { tty.close(result.Cut) }()
+	defer func() { tty.close(result) }()
 	jobControl := make(chan os.Signal, 8)
 	signal.Notify(jobControl, syscall.SIGTSTP, syscall.SIGCONT, syscall.SIGWINCH)
 	defer signal.Stop(jobControl)
@@ -83,7 +83,7 @@ func (w *Watchdog) Run(command Command, lease Lease, signals chan os.Signal) (re
 			case r.Errno != 0:
 				return Result{Err: r.Errno}
 			case r.Ended:
-				result.Status, result.Cut = r.Status, result.Cut || r.Cut
+				result.Status, result.Interrupted, result.Cut = r.Status, r.Interrupted, result.Cut || r.Cut
 				return result
 			case r.Started != 0:
 				tty.group = r.Started
@@ -96,9 +96,7 @@ func (w *Watchdog) Run(command Command, lease Lease, signals chan os.Signal) (re
 			send(order{Signal: s.(syscall.Signal)})
 
 		case s := <-jobControl:
-			if s == syscall.SIGCONT {
-				tty.resumed()
-			}
+			tty.heard(s)
 			send(order{Signal: s.(syscall.Signal)})
 
 		case <-poll.C:

@@ -43,6 +43,8 @@ type Result struct {
 	Cut       bool // it was stopped, or not started, for want of a lease
 	Signalled bool // a signal that asks it to end was passed on
 	Err       error
+
+	Interrupted bool // it died of SIGINT
 }
 
 // Status returns the exit status that stands for a signal.

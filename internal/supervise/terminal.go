@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
@@ -18,6 +19,8 @@ type terminal struct {
 	group  group
 	wanted bool // the command gets the terminal whenever dlock's group has it
 	modes  *term.State
+
+	suspending bool // dlock has had SIGTSTP itself, and no SIGCONT since
 }
 
 func openTerminal() *terminal {
@@ -51,7 +54,7 @@ func (t *terminal) pass(from, to group) bool {
 
 // stopped handles a stop of the command, and reports whether to continue it.
 func (t *terminal) stopped(s syscall.Signal) bool {
-	if t.file == nil || (s == syscall.SIGSTOP && t.owner() != t.group) {
+	if t.file == nil || (s == syscall.SIGSTOP && !t.suspending && t.owner() != t.group) {
 		return false // no shell's doing
 	}
 	if s == syscall.SIGTTIN || s == syscall.SIGTTOU {
@@ -60,28 +63,58 @@ func (t *terminal) stopped(s syscall.Signal) bool {
 		}
 	}
 	if session, _ := unix.Getsid(0); group(session) == ours() {
-		return s == syscall.SIGTSTP // There is no shell to continue us.
+		return s == syscall.SIGTSTP || t.suspending // There is no shell to continue us.
 	}
 	t.pass(t.group, ours())
 	// Go cannot give SIGTSTP its default action back.
-	ours().signal(syscall.SIGSTOP)
+	if t.suspending {
+		// The rest of the group has had it too, and a pager must tidy up first.
+		_ = syscall.Kill(os.Getpid(), syscall.SIGSTOP)
+	} else {
+		ours().signal(syscall.SIGSTOP)
+	}
 	return false
 }
 
-func (t *terminal) resumed() {
-	if t.wanted {
-		t.pass(ours(), t.group)
+// heard handles a signal that dlock got, before it is passed on.
+func (t *terminal) heard(s os.Signal) {
+	switch s {
+	case syscall.SIGTSTP:
+		t.suspending = true
+	case syscall.SIGCONT:
+		if t.suspending = false; t.wanted {
+			t.pass(ours(), t.group)
+		}
 	}
 }
 
-// close takes the terminal back. A command that was cut short may have left it raw.
-func (t *terminal) close(cut bool) {
+// close takes the terminal back.
+func (t *terminal) close(result Result) {
 	if t.file == nil {
 		return
 	}
 	// A command that failed to start took it for a group that we never learned of.
-	if owner := t.owner(); t.wanted && (owner == t.group || !owner.signal(0)) && t.pass(owner, ours()) && cut && t.modes != nil {
-		_ = term.Restore(int(t.file.Fd()), t.modes)
+	if owner := t.owner(); t.wanted && (owner == t.group || !owner.signal(0)) && t.pass(owner, ours()) {
+		if result.Cut && t.modes != nil { // It may have been left raw.
+			_ = term.Restore(int(t.file.Fd()), t.modes)
+		}
+		// Ctrl-C reached only the command, and was meant for dlock's caller too.
+		if result.Interrupted && !result.Signalled {
+			ours().signal(syscall.SIGINT)
+		}
 	}
 	_ = t.file.Close()
+}
+
+// DieOfInterrupt ends this process by SIGINT if it is in the foreground of a
+// shell's terminal. bash takes an exit with 130 to mean that Ctrl-C was dealt
+// with, and goes on with its script or loop.
+func DieOfInterrupt() {
+	t := openTerminal()
+	if session, _ := unix.Getsid(0); t.file == nil || t.owner() != ours() || session == os.Getpid() || signal.Ignored(os.Interrupt) {
+		return
+	}
+	signal.Reset(os.Interrupt)
+	_ = syscall.Kill(os.Getpid(), syscall.SIGINT)
+	time.Sleep(time.Second) // Another thread may be the one that gets it.
 }

@@ -27,4 +27,7 @@ func (*Watchdog) Run(Command, Lease, chan os.Signal) Result {
 // Catch sends Ctrl-C to c.
 func Catch(c chan<- os.Signal) { signal.Notify(c, os.Interrupt) }
 
+// DieOfInterrupt leaves it to the exit code.
+func DieOfInterrupt() {}
+
 func number(os.Signal) int { return 2 }

@@ -132,6 +132,7 @@ func (w *watch) observe(status syscall.WaitStatus) {
 	case status.Signaled():
 		// A shell dies at once of a signal, and leaves the real worker running.
 		w.final.Ended, w.final.Status = true, Status(status.Signal())
+		w.final.Interrupted = status.Signal() == syscall.SIGINT
 		w.end(w.Grace)
 	default:
 		w.final.Ended, w.final.Status = true, status.ExitStatus()
