@@ -74,8 +74,9 @@ func (c *cluster) send(ctx context.Context, txn clientv3.Op) (*pb.TxnResponse, e
 	return (*pb.TxnResponse)(response.Txn()), nil
 }
 
-// read runs gets if the conditions hold, and is linearizable. It nests nothing,
-// since etcd writes a nested transaction to its log even if it only reads.
+// read runs gets if the conditions hold. Unless they say otherwise, it is
+// linearizable. It nests nothing, since etcd writes a nested transaction to its
+// log even if it only reads.
 func (c *cluster) read(ctx context.Context, conditions []clientv3.Cmp, gets ...clientv3.Op) (*pb.TxnResponse, error) {
 	return hedge(ctx, c, func(ctx context.Context) (*pb.TxnResponse, error) {
 		return c.send(ctx, clientv3.OpTxn(conditions, gets, nil))

@@ -2,7 +2,6 @@ package etcd
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"time"
 
@@ -17,7 +16,6 @@ const (
 	idleLine = 3 * time.Second
 
 	rewatchPause = 250 * time.Millisecond
-	lookTimeout  = time.Second
 )
 
 // A line follows a name for which this client has waiters, with one watch for
@@ -87,7 +85,10 @@ func (s *store) follow(l *line) {
 	defer cancel()
 	s.watches.Go(func() {
 		defer cancel()
-		for sleep(ctx, idleLine) && !s.retire(l) { //nolint:revive // The conditions do the work.
+		for sleep(ctx, idleLine) {
+			if s.retire(l) {
+				return
+			}
 		}
 	})
 	for s.watch(ctx, l); sleep(ctx, rewatchPause); {
@@ -150,66 +151,4 @@ func (s *store) strike(l *line, deletions []*clientv3.Event) {
 			l.queue = slices.Delete(l.queue, i, i+1)
 		}
 	}
-}
-
-// admit tells the waiters whose turn has come. The watch began at a revision.
-func (s *store) admit(ctx context.Context, l *line, began int64) error {
-	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
-	defer cancel()
-	due, behind := s.due(l, began)
-	if behind && len(due) == 0 {
-		q, revision, err := s.scan(ctx, l.dir)
-		if err == nil {
-			s.offer(l.dir, q, revision)
-		}
-		return err
-	}
-
-	// A waiter's own key may have gone meanwhile, or have been broken.
-	for some := range slices.Chunk(slices.Collect(maps.Keys(due)), maxOps) {
-		gets := make([]clientv3.Op, len(some))
-		for i, t := range some {
-			gets[i] = clientv3.OpGet(t.key)
-		}
-		response, err := s.read(ctx, nil, gets...)
-		if err != nil {
-			return err
-		}
-		for i, t := range some {
-			e := entryIn(l.dir, response.Responses[i])
-			a := e.gone(t.ID)
-			if e.usable(t.ID) && e.created == due[t] {
-				a = driver.Answer{State: driver.Held, Token: e.created}
-			}
-			s.update(t, func() {
-				delete(l.waiters, t.created)
-				if a.State == driver.Held && !t.admitted {
-					t.admitted, t.admittedAt = true, time.Now().UnixMilli()
-				}
-			})
-			s.notify(t.ID, a)
-		}
-	}
-	if behind {
-		l.nudge()
-	}
-	return nil
-}
-
-// due returns the waiters that l admits, with their revisions, and whether its
-// queue has to be read: it is older than the watch, or has run out of waiters
-// while some of ours are not in it yet.
-func (s *store) due(l *line, began int64) (due map[*ticket]int64, behind bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	holders := l.queue.holders()
-	for _, e := range l.queue[:holders] {
-		if t := l.waiters[e.created]; t != nil {
-			if due == nil {
-				due = map[*ticket]int64{}
-			}
-			due[t] = e.created
-		}
-	}
-	return due, l.scanned < began || (holders == len(l.queue) && l.scanned < l.newest)
 }

@@ -19,9 +19,7 @@ func (r *round) hold(n *renewal, e *entry, header *pb.ResponseHeader) {
 	held := driver.Answer{State: driver.Held, Token: e.created}
 	atHome := n.was.atHome && e.lease == n.was.home.id
 	st := r.update(n.ticket, func() {
-		if n.admitted = true; n.admittedAt == 0 {
-			n.admittedAt = time.Now().UnixMilli()
-		}
+		n.admit()
 		if atHome {
 			n.modified = max(n.modified, e.modified)
 		}

@@ -3,6 +3,7 @@ package etcd
 import (
 	"context"
 	"crypto/rand"
+	"time"
 
 	"github.com/dlock/dlock/internal/driver"
 )
@@ -32,11 +33,17 @@ type standing struct {
 	doubtful   bool // a Join may still be on its way
 }
 
-func (st standing) lease() *lease {
+func (st *standing) lease() *lease {
 	if st.atHome {
 		return st.home
 	}
 	return st.away
+}
+
+func (st *standing) admit() {
+	if st.admitted = true; st.admittedAt == 0 {
+		st.admittedAt = time.Now().UnixMilli()
+	}
 }
 
 // enrol returns the driver's ticket for t, and gives a new one its key.

@@ -1,0 +1,90 @@
+//go:build unix
+
+package etcd_test
+
+import (
+	"testing"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/dlock/dlock/internal/driver"
+	"github.com/dlock/dlock/internal/proxy"
+	"github.com/dlock/dlock/internal/testserver"
+)
+
+func TestEachReleaseWakesTheNextAlone(t *testing.T) {
+	t.Parallel()
+	url, _ := oneNode(t)
+	clients := []bare{connect(t, url), connect(t, url)}
+	tickets := []*driver.Ticket{clients[0].join("job", driver.Held)}
+	for i := 1; i <= 200; i++ {
+		tickets = append(tickets, clients[i/3%2].join("job", driver.Waiting))
+	}
+	for i := 1; i <= 200; i++ {
+		clients[(i-1)/3%2].leave(tickets[i-1])
+		clients[i/3%2].granted(tickets[i])
+	}
+	if extra := len(clients[0].notices) + len(clients[1].notices); extra > 0 {
+		t.Errorf("there were %d other notices", extra)
+	}
+}
+
+func TestAWaiterWithoutItsKeyIsNotGranted(t *testing.T) {
+	t.Parallel()
+	url, raw := oneNode(t)
+	d := connect(t, url)
+	holder := d.join("job", driver.Held)
+	d.join("job", driver.Waiting)
+	broken, last := d.join("job", driver.Waiting), d.join("job", driver.Waiting)
+	_, err := raw.Delete(t.Context(), string(keys(t, raw, "dlock/job/")[1].Key))
+	must(t, err)
+	_, err = d.Break(t.Context(), "job", broken.ID, "why", false)
+	must(t, err)
+
+	d.leave(holder)
+	if n := receive(t, d.notices, "a notice"); n.id != broken.ID || n.State == driver.Held {
+		t.Fatalf("got the notice %+v", n)
+	}
+	d.leave(broken)
+	d.granted(last)
+}
+
+func TestAWatchSurvivesCompaction(t *testing.T) {
+	t.Parallel()
+	cluster := testserver.StartEtcd(t, 1)
+	network, err := proxy.New(cluster.Hosts())
+	must(t, err)
+	t.Cleanup(network.Close)
+	raw, direct, d := rawClient(t, cluster), connect(t, "etcd://"+cluster.Hosts()), connect(t, "etcd://"+network.Addr())
+	first, second := direct.join("job", driver.Held), d.join("job", driver.Waiting)
+	holder, waiter := direct.join("job", driver.Waiting), d.join("job", driver.Waiting)
+	direct.leave(first)
+	d.granted(second) // so the watch is under way
+	d.leave(second)
+
+	network.Set(proxy.Faults{Refuse: true})
+	network.Cut()
+	direct.leave(holder)
+	putLeased(t, raw, "other", "")
+	_, err = raw.Compact(t.Context(), putLeased(t, raw, "other", ""), clientv3.WithCompactPhysical())
+	must(t, err)
+	network.Set(proxy.Faults{})
+
+	d.granted(waiter)
+}
+
+func TestAWatchSurvivesALostLeader(t *testing.T) {
+	t.Parallel()
+	cluster := testserver.StartEtcd(t, 3, testserver.Divisible)
+	leader, others := cluster.Leader(t)
+	d, majority := connect(t, "etcd://"+others[0].Addr), connect(t, "etcd://"+leader.Addr)
+	holder, waiter := majority.join("job", driver.Held), d.join("job", driver.Waiting)
+	canary := rawClient(t, &testserver.Quorum{Members: others[:1]}).Watch(clientv3.WithRequireLeader(t.Context()), "x")
+
+	heal := cluster.Isolate(others[0])
+	majority.leave(holder)
+	receive(t, canary, "the member to end its watches")
+	heal()
+
+	d.granted(waiter)
+}
