@@ -19,7 +19,7 @@ type plan struct {
 	delays    []time.Duration
 
 	rounds                          int
-	duration, hold                  time.Duration
+	duration, hold, patience        time.Duration
 	locks, waiters, names, fewNames int
 
 	dlockOnly, save, render bool
@@ -47,6 +47,7 @@ func parse(args []string, output io.Writer) (*plan, error) {
 	flags.IntVar(&p.rounds, "rounds", 3, "how many turns each contender gets")
 	flags.DurationVar(&p.duration, "duration", 250*time.Millisecond, "the length of a turn; one of hot is three times this")
 	flags.DurationVar(&p.hold, "hold", 10*time.Second, "how long held keeps its locks; hoard, and held with a delay, take two thirds of this")
+	flags.DurationVar(&p.patience, "patience", 20*time.Second, "how long held and hoard may spend taking locks, before they go on with fewer")
 	flags.IntVar(&p.locks, "locks", 10_000, "the locks of held; hoard has ten times as many")
 	flags.IntVar(&p.waiters, "waiters", 100, "the waiters on one name, and then ten times as many")
 	flags.IntVar(&p.names, "names", 1_000_000, "the names to use once each on Redis")
@@ -66,7 +67,7 @@ func parse(args []string, output io.Writer) (*plan, error) {
 		return nil, errors.New("-save needs the peers, since a ratio must come from one run; leave out -dlock-only")
 	case p.save && p.profile != "":
 		return nil, errors.New("-save cannot go with -cpuprofile, which blurs the figures of time and memory")
-	case min(p.rounds, p.locks, p.waiters, p.names, p.fewNames) < 1 || min(p.duration, p.hold) <= 0:
+	case min(p.rounds, p.locks, p.waiters, p.names, p.fewNames) < 1 || min(p.duration, p.hold, p.patience) <= 0:
 		return nil, errors.New("counts and durations must be above zero")
 	}
 

@@ -27,6 +27,7 @@ type job struct {
 	Contenders []string
 	Rounds     int
 	Duration   time.Duration
+	Patience   time.Duration
 }
 
 func (j job) run(ctx context.Context) ([]report.Entry, error) {
@@ -34,7 +35,8 @@ func (j job) run(ctx context.Context) ([]report.Entry, error) {
 	field := slices.DeleteFunc(s.field(), func(c contender.Contender) bool { return !slices.Contains(j.Contenders, c.Name) })
 	w := map[string]workload.Workload{
 		"solo": workload.Solo, "spread": workload.Spread, "hot": workload.Hot, "handoff": workload.Handoff,
-		"held": workload.Held(j.Size), "hoard": workload.Held(j.Size), "waiters": workload.Waiters(j.Size), "names": workload.Names(j.Size),
+		"held": workload.Held(j.Size, j.Patience), "hoard": workload.Held(j.Size, j.Patience),
+		"waiters": workload.Waiters(j.Size), "names": workload.Names(j.Size),
 	}[j.Workload]
 
 	venue := workload.Venue{Addr: j.Addr, Size: func(ctx context.Context) (int64, int64, error) {

@@ -97,7 +97,7 @@ func (s *site) stretch(ctx context.Context) error {
 // it is measured, and is reported then.
 func (s *site) warm(ctx context.Context, contenders []string) (err error) {
 	if s.warmUp > 0 {
-		_, err = job{report.Contest{Store: s.name, Workload: "spread"}, s.addr, contenders, 1, s.warmUp}.run(ctx)
+		_, err = job{report.Contest{Store: s.name, Workload: "spread"}, s.addr, contenders, 1, s.warmUp, s.patience}.run(ctx)
 	}
 	return err
 }
@@ -112,7 +112,7 @@ func (s *site) contest(ctx context.Context, contest report.Contest, duration tim
 	if contest.Size > 0 && s.profile == "" {
 		run = job.runApart
 	}
-	if contest.Entries, err = run(job{contest, s.addr, contenders, s.rounds, duration}, ctx); err == nil {
+	if contest.Entries, err = run(job{contest, s.addr, contenders, s.rounds, duration, s.patience}, ctx); err == nil {
 		s.record(contest)
 	}
 	return err

@@ -58,10 +58,12 @@ func TestScaleIsJudgedByGrowth(t *testing.T) {
 		once("redis", "waiters", 100, workload.Figures{workload.Fill: 0.01, workload.Drain: 0.1, workload.Memory: 1e5}),
 		once("redis", "waiters", 1000, workload.Figures{workload.Fill: 0.05, workload.Drain: 3, workload.Memory: 9e5}),
 		once("redis", "held", 10_000, workload.Figures{workload.Memory: 5e6, workload.Goroutines: 10_000, workload.Lost: 0}),
+		once("zk", "held", 10_000, workload.Figures{workload.Memory: 5e6, workload.Goroutines: 1, workload.Untaken: 4000}),
 		once("etcd", "names", 50_000, workload.Figures{workload.EntriesBefore: 1, workload.EntriesAfter: 1}),
 	}.Tables(),
 		"| 1,000 | 50 ms (5.0×) | 3 s (30.0×) | 900 kB (9.0×) | **missed** |",
 		"| 10,000 | 5 MB | 10,000 | – | 0 | – | **missed** |",
+		"| 6,000 of 10,000 | 5 MB | 1 | – | – | – | **missed** |",
 		"| etcd | 50,000 | – | – | 1 | 1 | – | – | met |")
 }
 

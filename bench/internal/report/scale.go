@@ -22,6 +22,15 @@ func (r Results) scale() string {
 	)) + table("Names used once each:", "store|names|names/s|client's memory|entries before|after|size before|after|verdict", r.names())
 }
 
+// reached is the contest's size, and how much of it e got to if that is less.
+func (c Contest) reached(e Entry) string {
+	whole := float64(c.Size)
+	if untaken := e.Figure(workload.Untaken); untaken > 0 {
+		return count(whole-untaken) + " of " + count(whole)
+	}
+	return count(whole)
+}
+
 // growth sets the smallest contest of one workload above the largest of another.
 func (r Results) growth(smallName, largeName string, columns ...column) (rows [][]string) {
 	for _, s := range stores {
@@ -31,7 +40,7 @@ func (r Results) growth(smallName, largeName string, columns ...column) (rows []
 		}
 		small, large := r.find(s.name, smallName, 0), larger[len(larger)-1]
 		compared := small.Size > 0 && small.Size < large.Size
-		smallRow, largeRow := []string{s.title, count(float64(small.Size))}, []string{s.title, count(float64(large.Size))}
+		smallRow, largeRow := []string{s.title, small.reached(small.entry(us))}, []string{s.title, large.reached(large.entry(us))}
 		met := sound(small.entry(us)) && sound(large.entry(us))
 		for _, c := range columns {
 			before, after := small.entry(us).Figure(c.metric), large.entry(us).Figure(c.metric)

@@ -87,7 +87,7 @@ func (r Results) held() (tables string) {
 					judged = verdict(sound(e) && memory <= mostHeldMemory && goroutines <= mostGoroutines && !(trips > mostHeldTrips))
 				}
 				rows = append(rows, []string{
-					s.title, e.Contender, count(float64(contest.Size)), size(memory), count(goroutines), rate(trips),
+					s.title, e.Contender, contest.reached(e), size(memory), count(goroutines), rate(trips),
 					count(e.Figure(workload.Lost)), count(e.Figure(workload.Violations)), judged,
 				})
 			}

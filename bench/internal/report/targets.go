@@ -96,7 +96,7 @@ func (r Results) targets() string {
 
 // sound is what every target assumes: speed counts for nothing without it.
 func sound(e Entry) bool {
-	return e.Failure == "" && !(e.Figure(workload.Violations) > 0) && !(e.Figure(workload.Lost) > 0)
+	return e.Failure == "" && !(e.Figure(workload.Violations) > 0 || e.Figure(workload.Lost) > 0 || e.Figure(workload.Untaken) > 0)
 }
 
 // withoutRepeats names a store only in its first row.

@@ -16,8 +16,9 @@ const (
 	Goroutines Metric = "goroutines"
 	Trips      Metric = "trips" // round trips a second
 	Lost       Metric = "lost"
-	Fill       Metric = "fill"  // the time to take every lock, or to queue every waiter
-	Drain      Metric = "drain" // the time to release them all, or to serve them all
+	Untaken    Metric = "untaken" // the locks that there was no time to take
+	Fill       Metric = "fill"    // the time to take every lock, or to queue every waiter
+	Drain      Metric = "drain"   // the time to release them all, or to serve them all
 
 	EntriesBefore Metric = "entries_before" // the store's keys, rows or nodes
 	EntriesAfter  Metric = "entries_after"

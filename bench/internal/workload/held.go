@@ -16,8 +16,12 @@ import (
 const crowd = 256
 
 // Held has one client keep n locks for the length of the round, at a TTL of 5s.
-func Held(n int) Workload {
-	return Workload{Name: "held", Size: n, Once: true, CountsTrips: true, clients: 2, goroutines: crowd, rivals: 1, ttl: 5 * time.Second, round: held}
+// If taking them outlasts its patience, it goes on with those that it has.
+func Held(n int, patience time.Duration) Workload {
+	return Workload{
+		Name: "held", Size: n, Once: true, CountsTrips: true,
+		clients: 2, goroutines: crowd, rivals: 1, ttl: 5 * time.Second, patience: patience, round: held,
+	}
 }
 
 func held(ctx context.Context, r *Rig) (Figures, error) {
@@ -26,14 +30,19 @@ func held(ctx context.Context, r *Rig) (Figures, error) {
 		guards[i] = r.guard(i)
 	}
 	memory, goroutines, began := liveMemory(), runtime.NumGoroutine(), time.Now()
+	var untaken atomic.Int64
 	// Some peers let go when the context of their Lock ends, so it is the round's.
 	if err := forEach(ctx, r.Size, func(i int) (err error) {
-		holds[i], err = guards[i].lock(ctx, r.clients[0])
+		if time.Since(began) < r.patience {
+			holds[i], err = guards[i].lock(ctx, r.clients[0])
+		} else {
+			untaken.Add(1)
+		}
 		return err
 	}); err != nil {
 		return nil, err
 	}
-	figures := Figures{Fill: time.Since(began).Seconds()}
+	figures := Figures{Fill: time.Since(began).Seconds(), Untaken: float64(untaken.Load())}
 	if err := r.keep(ctx, figures); err != nil {
 		return nil, err
 	}
@@ -49,6 +58,9 @@ func held(ctx context.Context, r *Rig) (Figures, error) {
 	var lost atomic.Int64
 	began = time.Now()
 	err := forEach(ctx, r.Size, func(i int) error {
+		if holds[i] == nil {
+			return nil
+		}
 		err := guards[i].unlock(holds[i])
 		if errors.Is(err, contender.ErrLost) {
 			lost.Add(1)

@@ -27,6 +27,7 @@ type Workload struct {
 	goroutines int // of each client
 	rivals     int // how many of those want the same name
 	ttl        time.Duration
+	patience   time.Duration
 	queues     bool // it must hear of each acquisition that has to wait
 	round      func(context.Context, *Rig) (Figures, error)
 }
@@ -94,7 +95,7 @@ func (r *Rig) Round(ctx context.Context, d time.Duration) (Figures, error) {
 }
 
 func (r *Rig) run(ctx context.Context, d time.Duration) (Figures, error) {
-	ctx, cancel := context.WithTimeout(ctx, time.Minute+10*d+time.Duration(r.Size)*time.Millisecond)
+	ctx, cancel := context.WithTimeout(ctx, time.Minute+3*r.patience+10*d+time.Duration(r.Size)*time.Millisecond)
 	defer cancel()
 	r.duration = d
 	return r.round(ctx, r)

@@ -41,7 +41,7 @@ func measure(t *testing.T, w Workload, c contender.Contender) Figures {
 }
 
 func TestALockThatDoesNotExcludeIsCaught(t *testing.T) {
-	for _, w := range []Workload{Hot, Handoff, Held(100)} {
+	for _, w := range []Workload{Hot, Handoff, Held(100, time.Minute)} {
 		if measure(t, w, sham{token: noToken}.contender())[Violations] == 0 {
 			t.Errorf("%s saw no violation", w.Name)
 		}
@@ -65,15 +65,21 @@ func TestLostLocksAreCounted(t *testing.T) {
 		next.unlock = nil
 		return client, nil
 	}}
-	if lost := measure(t, Held(100), loser)[Lost]; lost != 100 {
+	if lost := measure(t, Held(100, time.Minute), loser)[Lost]; lost != 100 {
 		t.Errorf("%v were lost, want 100", lost)
 	}
 }
 
 func TestASoundLockIsNotAccused(t *testing.T) {
-	for _, w := range []Workload{Solo, Spread, Hot, Handoff, Held(100), Waiters(20)} {
+	for _, w := range []Workload{Solo, Spread, Hot, Handoff, Held(100, time.Minute), Waiters(20)} {
 		if figures := measure(t, w, contender.Dlock("memory://%s")); figures[Violations] != 0 || figures[Lost] != 0 {
 			t.Errorf("%s gave %v", w.Name, figures)
 		}
+	}
+}
+
+func TestLocksThatThereWasNoTimeForAreCounted(t *testing.T) {
+	if figures := measure(t, Held(100, 0), contender.Dlock("memory://%s")); figures[Untaken] != 100 || figures[Lost] != 0 {
+		t.Errorf("without patience, held gave %v", figures)
 	}
 }
