@@ -3,6 +3,7 @@
 package batch
 
 import (
+	"cmp"
 	"context"
 	"runtime"
 	"slices"
@@ -29,15 +30,17 @@ type Batcher[In, Out any] struct {
 
 	mu    sync.Mutex
 	free  int // how many more requests may start
-	queue []*call[In, Out]
+	queue []*group[In, Out]
+	usual int // the size of the last group
 }
 
-type call[In, Out any] struct {
-	ctx  context.Context
-	in   In
-	out  Out
-	err  error
-	done chan struct{}
+// A group is the calls that will share a request.
+type group[In, Out any] struct {
+	ins      []In
+	contexts []context.Context
+	outs     []Out
+	err      error
+	done     chan struct{}
 }
 
 // New returns a Batcher that gives run at most size inputs at a time, and has
@@ -60,18 +63,36 @@ func (b *Batcher[In, Out]) Do(ctx context.Context, in In) (out Out, err error) {
 		defer b.handOn()
 		return b.alone(ctx, in)
 	}
-	c := &call[In, Out]{ctx: ctx, in: in, done: make(chan struct{})}
-	if b.queue = append(b.queue, c); b.pipelined && len(b.queue) == 1 {
-		b.tasks.Go(b.flush)
-	}
+	g := b.open()
+	i := len(g.ins)
+	g.ins, g.contexts = append(g.ins, in), append(g.contexts, ctx)
 	b.mu.Unlock()
 
 	select {
-	case <-c.done:
-		return c.out, c.err
+	case <-g.done:
 	case <-ctx.Done():
+	}
+	select {
+	case <-g.done:
+		if g.err == nil && g.contexts[i] != nil {
+			return g.outs[i], nil
+		}
+		return out, cmp.Or(g.err, ctx.Err())
+	default:
 		return out, ctx.Err()
 	}
+}
+
+// open returns the group that has room.
+func (b *Batcher[In, Out]) open() *group[In, Out] {
+	if n := len(b.queue); n > 0 && len(b.queue[n-1].ins) < b.size {
+		return b.queue[n-1]
+	}
+	g := &group[In, Out]{ins: make([]In, 0, b.usual), contexts: make([]context.Context, 0, b.usual), done: make(chan struct{})}
+	if b.queue = append(b.queue, g); b.pipelined {
+		b.tasks.Go(b.flush)
+	}
+	return g
 }
 
 func (b *Batcher[In, Out]) alone(ctx context.Context, in In) (out Out, err error) {
@@ -91,10 +112,10 @@ func (b *Batcher[In, Out]) Close() {
 
 // handOn passes a lone caller's lane to the calls that queued behind it.
 func (b *Batcher[In, Out]) handOn() {
-	if calls := b.take(); calls != nil {
+	if g := b.take(); g != nil {
 		b.tasks.Go(func() {
-			for ; calls != nil; calls = b.take() {
-				b.serve(calls)
+			for ; g != nil; g = b.take() {
+				b.serve(g)
 				// The callers just answered often come straight back.
 				runtime.Gosched()
 			}
@@ -102,40 +123,39 @@ func (b *Batcher[In, Out]) handOn() {
 	}
 }
 
-// take returns the next batch, or frees the lane and returns nil.
-func (b *Batcher[In, Out]) take() []*call[In, Out] {
+// take returns the next group, or frees the lane and returns nil.
+func (b *Batcher[In, Out]) take() *group[In, Out] {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if len(b.queue) == 0 {
 		b.free++
 		return nil
 	}
-	return b.next()
+	g := b.queue[0]
+	b.queue, b.usual = slices.Delete(b.queue, 0, 1), len(g.ins)
+	return g
 }
 
-func (b *Batcher[In, Out]) next() []*call[In, Out] {
-	n := min(len(b.queue), b.size)
-	calls := b.queue[:n:n]
-	b.queue = b.queue[n:]
-	return calls
-}
-
-func (b *Batcher[In, Out]) serve(calls []*call[In, Out]) {
-	calls = slices.DeleteFunc(calls, func(c *call[In, Out]) bool { return c.ctx.Err() != nil })
-	if len(calls) == 0 {
-		return
+// serve runs a group. A call that has been given up is left out, and its context is cleared.
+func (b *Batcher[In, Out]) serve(g *group[In, Out]) {
+	defer close(g.done)
+	ins := g.ins[:0]
+	for i, ctx := range g.contexts {
+		if ctx.Err() == nil {
+			ins = append(ins, g.ins[i])
+		} else {
+			g.contexts[i] = nil
+		}
 	}
-	ins := make([]In, len(calls))
-	for i, c := range calls {
-		ins[i] = c.in
+	if len(ins) == 0 {
+		return
 	}
 	ctx, cancel := context.WithTimeout(b.ctx, timeout)
 	defer cancel()
-	outs, err := b.run(ctx, ins)
-	for i, c := range calls {
-		if c.err = err; err == nil {
-			c.out = outs[i]
+	g.outs, g.err = b.run(ctx, ins)
+	for i := 0; g.err == nil && i < len(g.contexts); i++ {
+		if g.contexts[i] == nil {
+			g.outs = slices.Insert(slices.Clip(g.outs), i, *new(Out))
 		}
-		close(c.done)
 	}
 }

@@ -11,14 +11,8 @@ func NewPipeline[In, Out any](size int, run Run[In, Out]) *Batcher[In, Out] {
 	return b
 }
 
-// flush sends the queue, once the goroutines that can run have had their turn.
+// flush sends a group, once the goroutines that can run have had their turn.
 func (b *Batcher[In, Out]) flush() {
 	runtime.Gosched()
-	b.mu.Lock()
-	calls := b.next()
-	if len(b.queue) > 0 {
-		b.tasks.Go(b.flush)
-	}
-	b.mu.Unlock()
-	b.serve(calls)
+	b.serve(b.take())
 }

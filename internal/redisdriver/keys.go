@@ -62,10 +62,15 @@ var slotTags = sync.OnceValue(func() *[slots]string {
 // so that an ACL pattern for one covers the other. If key has a hash tag, slot
 // must be that tag's.
 func beside(key string, slot int) string {
-	if _, tagged := hashTag(key); !tagged {
-		key = strings.ReplaceAll(key, "{", notABrace)
+	return disarm(key) + separator + "{" + slotTags()[slot] + "}"
+}
+
+// disarm replaces the braces of a key that has no hash tag, so that one can follow.
+func disarm(key string) string {
+	if _, tagged := hashTag(key); tagged {
+		return key
 	}
-	return key + separator + "{" + slotTags()[slot] + "}"
+	return strings.ReplaceAll(key, "{", notABrace)
 }
 
 // keys are where one name is stored.
@@ -76,8 +81,9 @@ type keys struct {
 
 func keysOf(lock string) keys {
 	slot := slotOf(lock)
-	stem := beside(lock, slot)
-	return keys{lock, stem + "q", stem + "r", slot}
+	stem, tag := disarm(lock), slotTags()[slot]
+	both := stem + separator + "{" + tag + "}q" + stem + separator + "{" + tag + "}r" // in one allocation
+	return keys{lock, both[:len(both)/2], both[len(both)/2:], slot}
 }
 
 // counter returns the key of the token counter for a slot. A script can reach

@@ -37,14 +37,16 @@ func (r reply) held() bool { return r.line != "" && r.line[0] >= '0' && r.line[0
 
 // eval runs ops, which on a cluster must all be in one slot.
 func (d *Driver) eval(ctx context.Context, ops []op) ([]reply, error) {
-	keys, args := make([]string, 1, 1+3*len(ops)), make([]string, 2, 2+4*len(ops))
+	n := len(ops)
+	keys, args := make([]string, 1+3*n), make([]string, 2, 2+4*n)
 	keys[0], args[0], args[1] = d.counter(ops[0].slot), d.channel, d.layout
-	for _, o := range ops {
+	for i, o := range ops {
 		millis := "0"
 		if o.duration > 0 {
 			millis = strconv.FormatInt(int64((o.duration+time.Millisecond-1)/time.Millisecond), 10)
 		}
-		keys, args = append(keys, o.lock, o.queue, o.records), append(args, o.kind, o.id, millis, o.text)
+		keys[1+i], keys[1+n+i], keys[1+2*n+i] = o.lock, o.queue, o.records
+		args = append(args, o.kind, o.id, millis, o.text)
 	}
 
 	var (

@@ -4,6 +4,7 @@ package redisdriver_test
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"testing"
 
@@ -19,9 +20,11 @@ func TestQueueingLateInABatchKeepsTheHoldersExpiry(t *testing.T) {
 	conn, err := redisconn.Dial(t.Context(), rueidis.ClientOption{InitAddress: []string{server.Addr}})
 	rt.Must(t, err)
 	defer conn.Close()
-	keys, args := []string{"token"}, []string{"channel", "string"}
+	var locks, queues, records []string
+	args := []string{"channel", "string"}
 	join := func(name, kind, id string) {
-		keys, args = append(keys, name, name+"q", name+"r"), append(args, kind, id, "60000", "owner")
+		locks, queues, records = append(locks, name), append(queues, name+"q"), append(records, name+"r")
+		args = append(args, kind, id, "60000", "owner")
 	}
 	const expiry = 4102444800000
 	server.Do(t, "SET", "job", "dlock:1:HOLDER:1:owner", "PXAT", fmt.Sprint(expiry))
@@ -30,7 +33,7 @@ func TestQueueingLateInABatchKeepsTheHoldersExpiry(t *testing.T) {
 	}
 	join("job", "J0", "WAITER")
 
-	_, err = conn.Eval(t.Context(), keys, args)
+	_, err = conn.Eval(t.Context(), slices.Concat([]string{"token"}, locks, queues, records), args)
 
 	rt.Must(t, err)
 	if got, _ := strconv.Atoi(server.Do(t, "PEXPIRETIME", "job")); got < expiry || server.Do(t, "GET", "job") != "dlock:1:queue" {
