@@ -109,3 +109,13 @@ func TestTablesFitTheTerminal(t *testing.T) {
 		}
 	}
 }
+
+func TestAWatchNeitherWrapsNorScrolls(t *testing.T) {
+	const text = "heading\n库存 was broken, for a long reason\nc\nd\ne\n"
+	if got, want := strings.Join(fit(text, 12, 4), "|"), "heading|库存 was b…|and 3 more"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+	if got := strings.Join(fit(text, 0, 0), "\n") + "\n"; got != text {
+		t.Errorf("with no size, got %q", got)
+	}
+}

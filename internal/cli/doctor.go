@@ -22,8 +22,8 @@ func doctorCommand() *cobra.Command {
 		Short: "Check that locks work on a store, and are safe there",
 		Long: `Take and release a lock, and look for settings that make locks unsafe.
 
-It exits 1 if locks are unsafe on this store, 69 if it cannot be reached, and
-otherwise 0, warnings or not.`,
+It exits 1 if locks are unsafe on this store, 69 if it cannot be reached or turns
+dlock away, and otherwise 0, warnings or not.`,
 		Example: "  dlock doctor --store postgres://app@db/app\n  dlock doctor --ttl 2m",
 		Args:    takes(0, 0),
 		RunE:    func(cmd *cobra.Command, _ []string) error { return doctor(cmd, time.Duration(ttl)) },

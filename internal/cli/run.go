@@ -63,7 +63,7 @@ func commandRunner(lead bool) (*cobra.Command, *runFlags) {
 	f.register(cmd, 15*time.Second)
 	f.set.StringVarP(&f.script, "command", "c", "", "run this `line` with the shell")
 	f.set.StringArrayVar(&f.also, "also", nil, "hold this `name` too; may be repeated")
-	f.set.BoolVar(&f.noRenew, "no-renew", false, "stop the command when one TTL has passed")
+	f.set.BoolVar(&f.noRenew, "no-renew", false, "stop the command within one TTL")
 	f.set.Var(&f.grace, "grace", "the time between SIGTERM and SIGKILL (default a fifth of the TTL)")
 	f.set.SetInterspersed(false)
 	return cmd, f

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 	"time"
 
+	"github.com/mattn/go-runewidth"
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
@@ -93,9 +93,18 @@ func viewCommand(cmd *cobra.Command, read view) *cobra.Command {
 
 // redraw replaces the screen with as much of text as fits.
 func redraw(text string) {
-	lines := slices.Collect(strings.Lines(text))
-	if _, height, _ := term.GetSize(int(os.Stdout.Fd())); height > 2 && len(lines) >= height {
-		lines = append(lines[:height-2], fmt.Sprintf("and %d more\n", len(lines)-height+2))
+	columns, rows, _ := term.GetSize(int(os.Stdout.Fd()))
+	fmt.Print("\x1b[H", strings.Join(fit(text, columns, rows), "\x1b[K\n"), "\x1b[K\n\x1b[J")
+}
+
+// fit cuts text to lines that neither wrap nor scroll. A size of 0 is unknown.
+func fit(text string, columns, rows int) []string {
+	lines := strings.Split(strings.TrimSuffix(text, "\n"), "\n")
+	if rows > 2 && len(lines) >= rows {
+		lines = append(lines[:rows-2], fmt.Sprintf("and %d more", len(lines)-rows+2))
 	}
-	fmt.Print("\x1b[H", strings.ReplaceAll(strings.Join(lines, ""), "\n", "\x1b[K\n"), "\x1b[J")
+	for i := 0; i < len(lines) && columns > 0; i++ {
+		lines[i] = runewidth.Truncate(lines[i], columns-1, "…")
+	}
+	return lines
 }
