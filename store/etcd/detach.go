@@ -42,7 +42,8 @@ func (s *store) handOver(ctx context.Context, given *driver.Ticket, ttl time.Dur
 		if l, err = s.leases.grant(ctx, ttl); err != nil {
 			break
 		}
-		r, moved := e.record, false
+		var moved bool
+		r := e.record
 		r.claimant = to
 		if e, moved, err = s.swap(ctx, dir, e, clientv3.OpPut(e.key, r.String(), clientv3.WithLease(l.id))); err != nil {
 			break // The key may be on l, which therefore stays.

@@ -61,9 +61,9 @@ func leases(t testing.TB, raw *clientv3.Client) []clientv3.LeaseStatus {
 	return response.Leases
 }
 
-func oneNode(t *testing.T, flags ...string) (url string, raw *clientv3.Client) {
+func oneNode(t *testing.T) (url string, raw *clientv3.Client) {
 	t.Helper()
-	cluster := testserver.StartEtcd(t, 1, flags...)
+	cluster := testserver.StartEtcd(t, 1)
 	return "etcd://" + cluster.Hosts(), rawClient(t, cluster)
 }
 
