@@ -4,8 +4,6 @@ package zk_test
 
 import (
 	"flag"
-	"regexp"
-	"strconv"
 	"testing"
 	"time"
 
@@ -20,19 +18,8 @@ func TestMain(m *testing.M) {
 	conformance.Main(m)
 }
 
-// metric returns a figure of the mntr command.
-func metric(t *testing.T, server *testserver.Server, name string) int {
-	t.Helper()
-	reply, err := testserver.AskZooKeeper(server, "mntr")
-	match := regexp.MustCompile(`(?m)^zk_` + name + `\t(\d+)`).FindStringSubmatch(reply)
-	if match == nil {
-		t.Fatalf("mntr has no %s: %v", name, err)
-	}
-	n, _ := strconv.Atoi(match[1])
-	return n
-}
-
 func TestConformance(t *testing.T) {
+	t.Parallel()
 	for _, each := range []struct {
 		name, user, query string
 		nodes             int

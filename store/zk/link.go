@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"context"
 	"crypto/tls"
-	"encoding/binary"
 	"fmt"
 	"net"
 	"sync"
@@ -138,32 +137,6 @@ func (l *link) ready(ctx context.Context) error {
 		return nil
 	}
 	return l.trouble
-}
-
-// A socket is one connection to a server.
-type socket struct {
-	net.Conn
-	reader   *bufio.Reader
-	dialed   time.Time
-	patience time.Duration
-	greeted  bool
-	granted  time.Duration // the session timeout in the server's greeting
-}
-
-func (s *socket) Read(p []byte) (int, error) {
-	if !s.greeted {
-		_ = s.SetReadDeadline(time.Now().Add(s.patience))
-		// Its length, the protocol's version, and the timeout in milliseconds.
-		head, err := s.reader.Peek(12)
-		if err != nil {
-			return 0, err
-		}
-		if length := binary.BigEndian.Uint32(head); length > 256 {
-			return 0, fmt.Errorf("a greeting of %d bytes is not ZooKeeper's", length)
-		}
-		s.greeted, s.granted = true, time.Duration(binary.BigEndian.Uint32(head[8:]))*time.Millisecond
-	}
-	return s.reader.Read(p)
 }
 
 // pause reports whether d went by before ctx ended.
