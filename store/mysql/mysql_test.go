@@ -41,6 +41,9 @@ func TestServers(t *testing.T) {
 			t.Run("URLs", func(t *testing.T) { testURLs(t, server, guest, cert) })
 			t.Run("YourOwnPool", func(t *testing.T) { testYourOwnPool(t, server) })
 			t.Run("StalledTransaction", func(t *testing.T) { testStalledTransaction(t, server) })
+			t.Run("ServerTimeouts", func(t *testing.T) { testServerTimeouts(t, server, product) })
+			t.Run("AutocommitOff", func(t *testing.T) { testAutocommitOff(t, server) })
+			t.Run("Demotion", func(t *testing.T) { testDemotion(t, server) })
 			t.Run("Hazards", func(t *testing.T) { testHazards(t, server) })
 		})
 	}

@@ -16,11 +16,10 @@ import (
 
 // A session is what the connections of both pinned strategies have in common.
 type session struct {
-	db     *database
-	conn   *conn
-	key    string // the named lock that shows it to be alive
-	thread int64
-	wait   int64 // the longest wait, in seconds
+	db   *database
+	conn *conn
+	key  string // the named lock that shows it to be alive
+	wait int64  // the longest wait, in seconds
 }
 
 func (db *database) Open(ctx context.Context, ttl time.Duration) (_ pinned.Conn, err error) {
@@ -37,7 +36,7 @@ func (db *database) Open(ctx context.Context, ttl time.Duration) (_ pinned.Conn,
 	}
 
 	var readOnly string
-	err = s.conn.run(ctx, db.sql("pin", int64(ttl/time.Second), s.wait, s.key), into(&s.thread, &readOnly))
+	err = s.conn.run(ctx, db.sql("pin", int64(ttl/time.Second), s.wait, s.key), into(&readOnly))
 	if err == nil && !writable(readOnly) {
 		err = errors.New("the connection led to a read-only server") // as in a failover
 	}
@@ -58,7 +57,7 @@ func (s session) lockName(c *pinned.Claim) string {
 	return "'dlock:" + hex.EncodeToString(digest[:24]) + "'"
 }
 
-var errNotHeld = errors.New("the server says that this connection does not have the lock")
+var errNotHeld = errors.New("the server is now read-only, or says that this connection does not have the lock")
 
 func (s session) Ping(ctx context.Context) error {
 	return s.expect(ctx, s.db.sql("ping", s.key))
@@ -74,7 +73,7 @@ func (s session) expect(ctx context.Context, script string) error {
 }
 
 func (s session) Interrupt(ctx context.Context) error {
-	return s.db.kill(ctx, "KILL QUERY ", s.thread)
+	return s.db.kill(ctx, "QUERY", s.key)
 }
 
 func (s session) Close() {
@@ -118,15 +117,17 @@ func (db *database) Holders(ctx context.Context, from, to string, n int) (holder
 }
 
 func (db *database) Kill(ctx context.Context, name, id string) (bool, error) {
-	var threads []int64
-	if err := db.read(ctx, db.sql("connection", literal(name), literal(id)), appendTo(&threads)); err != nil || threads == nil {
+	var keys []string
+	if err := db.read(ctx, db.sql("connection", literal(name), literal(id)), appendTo(&keys)); err != nil || keys == nil {
 		return false, err
 	}
-	return true, db.kill(ctx, "KILL CONNECTION ", threads[0])
+	return true, db.kill(ctx, "CONNECTION", keys[0])
 }
 
-func (db *database) kill(ctx context.Context, statement string, thread int64) error {
-	if _, err := db.pool.ExecContext(ctx, statement+number(thread)); code(err) != errNoSuchThread {
+// kill finds a session by its key. After a restart or a failover, the number of
+// its connection would be somebody else's.
+func (db *database) kill(ctx context.Context, what, key string) error {
+	if _, err := db.pool.ExecContext(ctx, "KILL "+what+" IS_USED_LOCK("+literal(key)+")"); code(err) != errNoSuchThread {
 		return classify(err)
 	}
 	return nil

@@ -8,3 +8,7 @@ CREATE TABLE IF NOT EXISTS {table} (
   session CHAR(32)        CHARACTER SET ascii NOT NULL,
   KEY (name)
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
+
+-- This dead row starts the numbers at the time in microseconds, so that tokens
+-- still rise when the table has been made again.
+INSERT INTO {table} VALUES ({now}, X'00', X'00', X'00', 0, 'dlock:') ON DUPLICATE KEY UPDATE seq = seq;

@@ -7,7 +7,8 @@ SELECT @@read_only, DATABASE() IS NOT NULL
 SELECT format, strategy, scope FROM {table_meta}
 
 -- name: probe
-SELECT name, id, seq, owner, since FROM {table} LIMIT 0
+SELECT name, id, seq, owner, since FROM {table} LIMIT 0;
+COMMIT
 
 -- name: begin
 -- The server drops a client that stalls for a second with rows locked.
@@ -55,13 +56,16 @@ SELECT %d, EXISTS (SELECT 1 FROM {table} WHERE name = %s AND id = %s AND held = 
 SELECT DISTINCT name FROM {table} WHERE expires <= {now} LIMIT %d
 
 -- name: pin
-SET SESSION wait_timeout = %d, SESSION innodb_lock_wait_timeout = %d, SESSION autocommit = 1;
+-- MariaDB's timeouts for idle transactions would take the place of wait_timeout.
+SET SESSION wait_timeout = %d, SESSION innodb_lock_wait_timeout = %d, SESSION autocommit = 1 /*!80000 , max_execution_time = 0 */
+  /*M! , max_statement_time = 0, idle_transaction_timeout = 0, idle_readonly_transaction_timeout = 0, idle_write_transaction_timeout = 0 */;
 SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED;
-SELECT CONNECTION_ID(), @@read_only FROM DUAL WHERE GET_LOCK('%s', 0)
+SELECT @@read_only FROM DUAL WHERE GET_LOCK('%s', 0)
 
 -- name: ping
--- A proxy that moved the session to another connection would fail this.
-SELECT COALESCE(IS_USED_LOCK('%s') = CONNECTION_ID(), 0)
+-- A proxy that moved the session to another connection would fail this, and so
+-- would a primary that has been demoted.
+SELECT COALESCE(IS_USED_LOCK('%s') = CONNECTION_ID(), 0) AND CONCAT(@@read_only) IN ('0', 'OFF')
 
 -- name: list
 INSERT INTO {table} (name, id, owner, since, session) VALUES %s
@@ -97,7 +101,7 @@ SELECT name, id, owner, seq, {now} - since FROM {table}
 WHERE name >= %s AND name < %s AND IS_USED_LOCK(session) IS NOT NULL ORDER BY name LIMIT %d
 
 -- name: connection
-SELECT IS_USED_LOCK(session) FROM {table} WHERE name = %s AND id = %s AND IS_USED_LOCK(session) IS NOT NULL
+SELECT session FROM {table} WHERE name = %s AND id = %s AND IS_USED_LOCK(session) IS NOT NULL
 
 -- name: dead
 SELECT seq FROM {table} WHERE IS_USED_LOCK(session) IS NULL LIMIT %d

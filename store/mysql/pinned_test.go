@@ -1,0 +1,54 @@
+//go:build unix
+
+package mysql
+
+import (
+	"database/sql"
+	"testing"
+	"time"
+
+	"github.com/dlock/dlock/internal/rows"
+	"github.com/dlock/dlock/internal/sqltable"
+	"github.com/dlock/dlock/internal/testserver"
+)
+
+func TestALateInterruptSparesTheConnectionThatNowHasItsNumber(t *testing.T) {
+	t.Parallel()
+	must := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	server := testserver.StartMariaDB(t)
+	pool, err := sql.Open("mysql", server.DSN)
+	must(err)
+	defer pool.Close()
+	db := &database{pool: pool, queries: rows.Queries(load(sqltable.Settings{}, "queries"))}
+	for range 10 {
+		server.Do(t, "DO 0") // These leave room below its number.
+	}
+	old, err := db.Open(t.Context(), time.Minute)
+	must(err)
+	defer old.Close()
+	var number, reached int
+	must(old.(rowLock).conn.run(t.Context(), "SELECT CONNECTION_ID()", into(&number)))
+
+	server.Restart(t)
+	var bystander *sql.Conn
+	for reached < number {
+		bystander, err = pool.Conn(t.Context())
+		must(err)
+		defer bystander.Close()
+		must(bystander.QueryRowContext(t.Context(), "SELECT CONNECTION_ID()").Scan(&reached))
+	}
+	var interrupted bool
+	slept := make(chan error, 1)
+	go func() { slept <- bystander.QueryRowContext(t.Context(), "SELECT SLEEP(1)").Scan(&interrupted) }()
+	for len(slept) == 0 {
+		must(old.Interrupt(t.Context()))
+	}
+	if must(<-slept); interrupted || reached != number {
+		t.Errorf("connection %d, in place of %d, was interrupted: %v", reached, number, interrupted)
+	}
+}
