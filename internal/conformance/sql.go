@@ -32,7 +32,7 @@ func RunSQL(t *testing.T, db Database) {
 	for _, strategy := range []string{"lease", "rowlock", "advisory"} {
 		for name, test := range map[string]func(sqlRig){
 			"crowd": crowdSetsUp, "guest": guestIsPointedToTheSchema, "mixed": anotherStrategyIsRefused,
-			"alien": alienTableIsRefused, "apart": tablesSeparate, "old": format1Opens,
+			"alien": alienTableIsRefused, "apart": tablesSeparate, "old": format1Opens, "anew": tablesAreMadeAgain,
 		} {
 			t.Run(strategy+"-"+name, func(t *testing.T) {
 				r := &rig{T: t, Target: Target{TTL: defaultTTL}, lock: "job"}
@@ -119,6 +119,17 @@ func tablesSeparate(r sqlRig) {
 	r.busy(r.open())
 	r.table += "_2"
 	r.free(r.open())
+}
+
+func tablesAreMadeAgain(r sqlRig) {
+	veteran := r.open()
+	before := r.hold(veteran)
+	r.unlock(before)
+	for _, suffix := range []string{"", "_meta", "_buckets", "_names"} {
+		r.db.Do(r.T, "DROP TABLE IF EXISTS "+r.table+suffix)
+	}
+	r.rising(before.Token(), r.hold(r.open()).Token())
+	r.busy(veteran)
 }
 
 func format1Opens(r sqlRig) {

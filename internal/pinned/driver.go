@@ -110,9 +110,11 @@ func (d *pinnedDriver) take(ctx context.Context, t *driver.Ticket) (tk *ticket, 
 		}
 	}
 	d.mu.Lock()
-	held, token := tk.held, tk.claim.Token
+	held, token, forgotten := tk.held, tk.claim.Token, d.tickets[t.ID] != tk
 	d.mu.Unlock()
 	switch {
+	case forgotten: // It was granted, and its connection has ended since.
+		answer.State = driver.Gone
 	case held && !repeated:
 		answer = driver.Answer{State: driver.Held, Token: token, TTL: tk.ttl}
 	case held || queued:

@@ -91,7 +91,7 @@ func (s Settings) Expand(sql, quote string) string {
 type Meta struct {
 	Format   int
 	Strategy string
-	Scope    string // random, and part of each advisory lock's key
+	Scope    string // part of each advisory lock's key
 }
 
 // Check refuses a table that these settings cannot share.

@@ -37,13 +37,13 @@ func (a advisory) take(ctx context.Context, claims []*pinned.Claim, wait bool) e
 		claims[position-1].Token = token
 		return nil
 	})
-	return classify(err)
+	return classify(committed(ctx, err))
 }
 
 func (a advisory) Release(ctx context.Context, claims []*pinned.Claim) error {
-	keys, names, ids, _ := a.columns(claims)
+	keys, names, _, _ := a.columns(claims)
 	var held bool
-	err := a.conn.QueryRow(ctx, a.db.queries["advisory release"], keys, names, ids).Scan(&held, nil)
+	err := a.conn.QueryRow(ctx, a.db.queries["advisory release"], keys, names, a.key).Scan(&held, nil)
 	if err == nil && !held {
 		return errors.New("the server says that it did not have the lock")
 	}

@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"embed"
 	"errors"
@@ -171,6 +172,10 @@ func (db *database) transact(ctx context.Context, queue func(*pgx.Batch)) error 
 		} else if code(err) != "" {
 			_, _ = conn.Exec(ctx, "ROLLBACK")
 		}
-		return err
+		return committed(ctx, err)
 	})
 }
+
+// committed distrusts a success that came after ctx ended. A pool may cancel the
+// statement then, and a commit that stops waiting for its standby reports no error.
+func committed(ctx context.Context, err error) error { return cmp.Or(err, ctx.Err()) }

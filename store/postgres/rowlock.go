@@ -48,7 +48,7 @@ func (r rowLock) take(ctx context.Context, c *pinned.Claim, wait bool) error {
 
 func (r rowLock) Release(ctx context.Context, claims []*pinned.Claim) error {
 	batch := new(pgx.Batch)
-	batch.Queue(r.db.queries["rowlock release"], []byte(claims[0].Name), claims[0].ID)
+	batch.Queue(r.db.queries["rowlock release"], []byte(claims[0].Name), r.key)
 	batch.Queue("COMMIT")
 	return r.conn.SendBatch(ctx, batch).Close()
 }

@@ -7,6 +7,6 @@ CREATE TABLE IF NOT EXISTS {table} (
   name    bytea       NOT NULL,
   id      text        NOT NULL COLLATE "C",
   owner   bytea       NOT NULL,
-  PRIMARY KEY (name, id)
+  PRIMARY KEY (name, session)
 );
 

@@ -130,10 +130,15 @@ DECLARE
   served bigint[] := '{}';
   o record;
 BEGIN
-  -- A release that a crash undoes only leaves a ticket to expire.
+  -- A release that a crash undoes leaves a ticket to expire. A waiter that it
+  -- admitted loses its lease, but is still first in line, so nobody overlaps it.
   PERFORM pg_advisory_xact_lock('{table}'::regclass::oid::integer, key),
     set_config('synchronous_commit', CASE WHEN kinds <@ '{l,s}' THEN 'off' ELSE replace(current_setting('synchronous_commit'), 'off', 'on') END, true)
   FROM unnest(keys) key;
+  -- A request of several packets can be cut off before its COMMIT. Only TCP ends that wait.
+  IF cardinality(kinds) > 1 OR length(names[1] || texts[1]) > 500 THEN
+    PERFORM set_config('tcp_user_timeout', '3s', true), set_config('tcp_keepalives_idle', '2s', true), set_config('tcp_keepalives_interval', '1s', true);
+  END IF;
   now_ := date_part('epoch', clock_timestamp()) * 1000000;
 
   IF 'l' = ANY (kinds) THEN

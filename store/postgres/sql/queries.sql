@@ -30,8 +30,10 @@ SELECT DISTINCT name FROM {table} WHERE expires <= (SELECT (date_part('epoch', n
 
 -- name: pin
 -- $1 is the TTL and $2 the longest wait, in milliseconds. $3 is the session.
+-- No idle timeout runs in the middle of a request, so TCP has the same limit.
 SELECT pg_advisory_lock($3), set_config('idle_session_timeout', $1, false), set_config('idle_in_transaction_session_timeout', $1, false),
-  set_config('lock_timeout', $2, false), set_config('statement_timeout', '0', false),
+  set_config('tcp_user_timeout', $1, false), set_config('tcp_keepalives_idle', least($1::integer / 1000 + 1, 32767)::text, false),
+  set_config('tcp_keepalives_interval', '1', false), set_config('lock_timeout', $2, false), set_config('statement_timeout', '0', false),
   CASE WHEN current_setting('transaction_timeout', true) IS NOT NULL THEN set_config('transaction_timeout', '0', false) END,
   set_config('default_transaction_isolation', 'read committed', false),
   set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), false),
@@ -45,7 +47,7 @@ WHERE CASE WHEN $6 THEN {table_await}(key) ELSE pg_try_advisory_lock(key) END
 RETURNING array_position($4, id), seq
 
 -- name: advisory release
-WITH unlisted AS (DELETE FROM {table} t USING unnest($2::bytea[], $3::text[]) a(name, id) WHERE t.name = a.name AND t.id = a.id)
+WITH unlisted AS (DELETE FROM {table} t USING unnest($2::bytea[]) a(name) WHERE t.name = a.name AND t.session = $3)
 SELECT bool_and(pg_advisory_unlock(key)), set_config('synchronous_commit', 'off', true) FROM unnest($1::bigint[]) key
 
 -- name: rowlock add
@@ -60,7 +62,7 @@ SELECT $1, $2, $3, $4, $5 FROM set_config('synchronous_commit', replace(current_
 RETURNING seq
 
 -- name: rowlock release
-DELETE FROM {table} USING set_config('synchronous_commit', 'off', true) WHERE name = $1 AND id = $2
+DELETE FROM {table} USING set_config('synchronous_commit', 'off', true) WHERE name = $1 AND session = $2
 
 -- name: rowlock sweep
 DELETE FROM {table_names} WHERE name IN (SELECT name FROM {table_names} WHERE made < now() - interval '5s' FOR UPDATE SKIP LOCKED)

@@ -14,7 +14,7 @@ CREATE TABLE IF NOT EXISTS "old_advisory" (
   name    bytea       NOT NULL,
   id      text        NOT NULL COLLATE "C",
   owner   bytea       NOT NULL,
-  PRIMARY KEY (name, id)
+  PRIMARY KEY (name, session)
 );
 CREATE OR REPLACE FUNCTION "old_advisory_await"(key bigint) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN

@@ -123,6 +123,9 @@ BEGIN
   PERFORM pg_advisory_xact_lock('"old_lease"'::regclass::oid::integer, key),
     set_config('synchronous_commit', CASE WHEN kinds <@ '{l,s}' THEN 'off' ELSE replace(current_setting('synchronous_commit'), 'off', 'on') END, true)
   FROM unnest(keys) key;
+  IF cardinality(kinds) > 1 OR length(names[1] || texts[1]) > 500 THEN
+    PERFORM set_config('tcp_user_timeout', '3s', true), set_config('tcp_keepalives_idle', '2s', true), set_config('tcp_keepalives_interval', '1s', true);
+  END IF;
   now_ := date_part('epoch', clock_timestamp()) * 1000000;
   IF 'l' = ANY (kinds) THEN
     outcome := '';

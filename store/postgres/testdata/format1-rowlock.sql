@@ -14,7 +14,7 @@ CREATE TABLE IF NOT EXISTS "old_rowlock" (
   name    bytea       NOT NULL,
   id      text        NOT NULL COLLATE "C",
   owner   bytea       NOT NULL,
-  PRIMARY KEY (name, id)
+  PRIMARY KEY (name, session)
 );
 CREATE TABLE IF NOT EXISTS "old_rowlock_names" (name bytea PRIMARY KEY, made timestamptz NOT NULL DEFAULT now());
 CREATE OR REPLACE FUNCTION "old_rowlock_await"(name_ bytea) RETURNS boolean LANGUAGE plpgsql AS $$
