@@ -38,7 +38,9 @@ func StartZooKeeper(t T, nodes int, settings ...string) *Quorum {
 	settings, durable := takeSetting(settings, Durable)
 	settings, divisible := takeSetting(settings, Divisible)
 	java := []string{
-		Find(t, "java"), "-cp", ClassPath(t, "zookeeper", "netty-all"), "-Dznode.container.checkIntervalMs=1000",
+		Find(t, "java"), "-Dznode.container.checkIntervalMs=1000",
+		// TLS needs parts of Netty that the manifest of ZooKeeper leaves out.
+		"-cp", ClassPath(t, "zookeeper", "netty-codec", "netty-resolver", "netty-transport-native-unix-common"),
 	}
 	common := []string{
 		"tickTime=200", "initLimit=50", "syncLimit=15", "maxSessionTimeout=120000", "maxClientCnxns=0",

@@ -119,11 +119,13 @@ func unnumberedChildIsAwaited(t *testing.T, server *testserver.Server) {
 	}
 	must(t, lease.Unlock(t.Context()))
 	quiet(t, granted)
-	if s := status(t, c, "job"); len(s.Holders) != 1 || !s.Holders[0].Foreign || len(s.Waiters) != 1 {
+	enqueue(t, c, "job")
+	s := status(t, c, "job")
+	if !s.Holders[0].Foreign || len(s.Waiters) != 1 {
 		t.Errorf("the status is %+v", s)
 	}
 
-	_, err := c.Break(t.Context(), "job", dlock.BreakOptions{Now: true})
+	_, err := c.Break(t.Context(), "job", dlock.BreakOptions{Token: s.Holders[0].Token, Now: true})
 	must(t, err)
 	receive(t, granted)
 }

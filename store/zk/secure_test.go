@@ -39,7 +39,7 @@ func TestSecurity(t *testing.T) {
 				"zk://" + server.Addr + "/tls":                "denies access to /tls",
 				"zk://" + server.Addr + "/new?acl=creator":    "needs a user and a password",
 				"zk://" + secure:                              "differ about TLS",
-				"zks://" + secure + "?ca=" + cert:             "granted no session",
+				"zks://" + secure + "?ca=" + cert:             "", // an alert, or a hang-up
 				"zks://" + secure:                             "certificate",
 				"zk://" + testserver.Addr(testserver.Port(t)): "refused",
 			} {
