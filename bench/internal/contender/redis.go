@@ -73,14 +73,38 @@ func openRueidislock(_ context.Context, s Settings) (Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return peer{
-		close: func() error { locks.Close(); return nil },
-		lock: func(ctx context.Context, name string) (unlocker, error) {
-			held, release, err := locks.WithContext(ctx, name)
-			return func() error {
-				defer release()
-				return lostUnless(held.Err() == nil, nil)
-			}, err
-		},
-	}, nil
+	lock := func(ctx context.Context, name string) (unlocker, error) {
+		held, release, err := locks.WithContext(ctx, name)
+		return func() error {
+			defer release()
+			return lostUnless(held.Err() == nil, nil)
+		}, err
+	}
+	closeAll := func() error { locks.Close(); return nil }
+	if s.Rivals > 1 {
+		return peer{nudged(lock), closeAll}, nil
+	}
+	return peer{lock, closeAll}, nil
+}
+
+// nudged starts a long wait afresh. Now and then a waiter of rueidislock is not
+// woken, and it has no timer of its own, so it would wait for ever on a free lock.
+func nudged(lock func(context.Context, string) (unlocker, error)) func(context.Context, string) (unlocker, error) {
+	return func(ctx context.Context, name string) (unlocker, error) {
+		for ctx.Err() == nil {
+			attempt, cancel := context.WithCancel(ctx)
+			timer := time.AfterFunc(100*time.Millisecond, cancel)
+			unlock, err := lock(attempt, name)
+			if timer.Stop() {
+				return func() error {
+					defer cancel()
+					return unlock()
+				}, err
+			}
+			if err == nil {
+				_ = unlock() // It came too late, and ends with its context.
+			}
+		}
+		return nil, ctx.Err()
+	}
 }
