@@ -72,7 +72,7 @@ func takeTurns(t *testing.T, other foreigner, c *dlock.Client) {
 	for _, mode := range []dlock.Option{{}, dlock.Shared(), dlock.Limit(2)} {
 		busy(t, c, "job", mode)
 		ours := enqueue(t, c, "job", mode)
-		if s := status(t, c, "job"); len(s.Holders) != 1 || !s.Holders[0].Foreign || len(s.Waiters) != 1 || s.Waiters[0].Foreign {
+		if s := status(t, c); len(s.Holders) != 1 || !s.Holders[0].Foreign || len(s.Waiters) != 1 || s.Waiters[0].Foreign {
 			t.Fatalf("the status is %+v", s)
 		}
 		_, err := c.Break(t.Context(), "job", dlock.BreakOptions{})
@@ -83,7 +83,7 @@ func takeTurns(t *testing.T, other foreigner, c *dlock.Client) {
 
 		theirs := make(chan error, 1)
 		go func() { theirs <- other("lock") }()
-		eventually(t, "it to queue", func() bool { return len(status(t, c, "job").Waiters) == 1 })
+		eventually(t, "it to queue", func() bool { return len(status(t, c).Waiters) == 1 })
 		busy(t, c, "job", mode) // which would pass it
 		quiet(t, theirs)
 		must(t, lease.Unlock(t.Context()))
@@ -98,7 +98,7 @@ func anyContenderIsRespected(t *testing.T, server *testserver.Server) {
 		ahead := create(t, conn, "/any/job/"+name, "10.0.0.1", gozk.FlagEphemeralSequential)
 		granted := enqueue(t, c, "job", dlock.Shared())
 		behind := create(t, conn, "/any/job/"+name, "", gozk.FlagEphemeralSequential)
-		if holder := status(t, c, "job").Holders[0]; holder.Owner != "10.0.0.1" {
+		if holder := status(t, c).Holders[0]; holder.Owner != "10.0.0.1" {
 			t.Errorf("%s shows as %+v", ahead, holder)
 		}
 		must(t, conn.Delete(ahead, -1))
@@ -114,13 +114,13 @@ func unnumberedChildIsAwaited(t *testing.T, server *testserver.Server) {
 
 	// It comes last, but its owner will not wait.
 	create(t, conn, "/simple/job/lock", "\x1b[2J", gozk.FlagEphemeral)
-	if s := status(t, c, "job"); len(s.Holders) != 2 || s.Holders[0].Owner != "" {
+	if s := status(t, c); len(s.Holders) != 2 || s.Holders[0].Owner != "" {
 		t.Errorf("the holders are %+v", s.Holders)
 	}
 	must(t, lease.Unlock(t.Context()))
 	quiet(t, granted)
 	enqueue(t, c, "job")
-	s := status(t, c, "job")
+	s := status(t, c)
 	if !s.Holders[0].Foreign || len(s.Waiters) != 1 {
 		t.Errorf("the status is %+v", s)
 	}
@@ -135,7 +135,7 @@ func foreignDataIsKept(t *testing.T, server *testserver.Server) {
 	create(t, conn, "/data/job", "precious", gozk.FlagPersistent)
 	for range 2 {
 		lease := hold(t, c, "job")
-		if token := status(t, c, "job").Holders[0].Token; token != lease.Token() {
+		if token := status(t, c).Holders[0].Token; token != lease.Token() {
 			t.Errorf("the token is %d, and the node's czxid %d", lease.Token(), token)
 		}
 		must(t, lease.Unlock(t.Context()))

@@ -44,7 +44,7 @@ func (t *ticket) leave() (driver.Answer, error) {
 func (t *ticket) remove() (driver.Answer, error) {
 	t.mu.Lock()
 	t.unwatch()
-	fate := t.fate
+	lost, note := t.lost, t.note
 	t.mu.Unlock()
 	at, _ := t.about(remove)
 	err := t.write(at).err
@@ -54,8 +54,8 @@ func (t *ticket) remove() (driver.Answer, error) {
 		}
 		return t.remove()
 	}
-	if errors.Is(err, gozk.ErrNoNode) {
-		fate.State, err = driver.Gone, nil
+	if errors.Is(err, gozk.ErrNoNode) || err == nil && lost {
+		return driver.Answer{State: driver.Gone, Reason: note}, nil
 	}
-	return fate, explain(err, t.dir)
+	return driver.Answer{}, explain(err, t.dir)
 }

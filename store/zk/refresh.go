@@ -128,7 +128,7 @@ func (t *ticket) confirm(err error) error {
 	if errors.Is(err, gozk.ErrNoNode) {
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		t.settle(driver.Answer{State: driver.Gone})
+		t.settle("")
 		return nil
 	}
 	return explain(err, t.dir)

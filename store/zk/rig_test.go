@@ -111,9 +111,10 @@ func eventually(t *testing.T, what string, done func() bool) {
 	}
 }
 
-func status(t *testing.T, c *dlock.Client, name string) dlock.Status {
+// status is that of the name "job".
+func status(t *testing.T, c *dlock.Client) dlock.Status {
 	t.Helper()
-	status, err := c.Status(t.Context(), name)
+	status, err := c.Status(t.Context(), "job")
 	must(t, err)
 	return status
 }

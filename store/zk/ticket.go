@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"time"
 
 	gozk "github.com/go-zookeeper/zk"
@@ -19,7 +20,7 @@ type ticket struct {
 
 	// turn is held by the Join or Leave under way, until its requests have been
 	// answered or have failed. It guards the fields below it.
-	turn    chan struct{}
+	turn    sync.Mutex
 	doubt   bool // a node may have been created that we do not know of
 	madeDir bool
 
@@ -28,9 +29,10 @@ type ticket struct {
 	token     int64
 	version   int32
 	held      bool
-	fate      driver.Answer // Gone, once that is certain
-	waiting   *waiting      // nil unless it is waiting
-	objection error         // why it may not
+	lost      bool     // for certain
+	note      string   // of the break, if that is why
+	waiting   *waiting // nil unless it is waiting
+	objection error    // why it may not
 }
 
 // waiting is what a ticket saw when it last looked at its queue.
@@ -47,7 +49,7 @@ func (c *client) enrol(t *driver.Ticket, doubt bool) *ticket {
 	defer c.mu.Unlock()
 	record := c.tickets[t.ID]
 	if record == nil {
-		record = &ticket{Ticket: t, dir: c.dir(t.Name), turn: make(chan struct{}, 1), doubt: doubt}
+		record = &ticket{Ticket: t, dir: c.dir(t.Name), doubt: doubt}
 		record.session = c.lend(t.TTL, record.weight())
 		c.tickets[t.ID] = record
 	}
@@ -64,13 +66,13 @@ func (t *ticket) forget() {
 		delete(t.tickets, t.ID)
 		t.giveBack(t.weight())
 	}
-	t.settle(driver.Answer{State: driver.Gone})
+	t.settle("")
 }
 
 // settle records that t is gone. The caller holds the client's mutex.
-func (t *ticket) settle(fate driver.Answer) {
-	if t.fate.State != driver.Gone {
-		t.fate = fate
+func (t *ticket) settle(note string) {
+	if !t.lost {
+		t.lost, t.note = true, note
 	}
 	t.unwatch()
 }
@@ -78,11 +80,8 @@ func (t *ticket) settle(fate driver.Answer) {
 // inTurn is await, one call at a time for each ticket.
 func (t *ticket) inTurn(ctx context.Context, fn func() (driver.Answer, error)) (driver.Answer, error) {
 	return await(ctx, t.session, func() (driver.Answer, error) {
-		select {
-		case t.turn <- struct{}{}:
-			defer func() { <-t.turn }()
-		case <-ctx.Done():
-		}
+		t.turn.Lock()
+		defer t.turn.Unlock()
 		// The caller may have gone on to Leave, which nothing must follow.
 		if err := ctx.Err(); err != nil {
 			return driver.Answer{}, err
@@ -133,7 +132,7 @@ func (t *ticket) reread() error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if errors.Is(err, gozk.ErrNoNode) {
-		t.settle(driver.Answer{State: driver.Gone})
+		t.settle("")
 		return nil
 	}
 	if err != nil {
@@ -141,7 +140,7 @@ func (t *ticket) reread() error {
 	}
 	t.token, t.version = stat.Czxid, stat.Version
 	if _, note := parseData(data); note != "" {
-		t.settle(driver.Answer{State: driver.Gone, Reason: note})
+		t.settle(note)
 	}
 	return nil
 }
@@ -151,8 +150,8 @@ func (t *ticket) answer(ttl time.Duration) driver.Answer {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	switch {
-	case t.fate.State == driver.Gone:
-		return t.fate
+	case t.lost:
+		return driver.Answer{State: driver.Gone, Reason: t.note}
 	case t.held:
 		return driver.Answer{State: driver.Held, Token: t.token, TTL: ttl}
 	case t.waiting == nil:
