@@ -30,10 +30,11 @@ func TestConformance(t *testing.T) {
 					target = conformance.Target{
 						Guarantees: driver.Strict | driver.Fenced | driver.Fair, Shared: true, Counted: true, Detach: true, SafeBreak: true,
 					}
+					count += " UNION ALL SELECT count(*) FROM dlock_queue"
 				case "rowlock":
 					count += " UNION ALL SELECT count(*) FROM dlock_names"
 				}
-				target.URL, target.Addrs = server.URL+"?clientFoundRows=true&strategy="+strategy, []string{server.Addr}
+				target.URL, target.Addrs = server.URL+"?clientFoundRows=true&sql_select_limit=1&strategy="+strategy, []string{server.Addr}
 				target.Restart = func(t *testing.T) { server.Restart(t) }
 				target.Count = func(t *testing.T) (total int) {
 					for word := range strings.FieldsSeq(server.Do(t, count)) {

@@ -23,6 +23,7 @@ var files embed.FS
 
 var abbreviations = strings.NewReplacer(
 	"{now}", "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))",
+	"{all}", "LIMIT 1000000000", // in place of the session's sql_select_limit
 	"{columns}", "name, id, seq, held, mode, permits, owner, since, expires, claimant, broken",
 )
 

@@ -40,7 +40,7 @@ func TestServers(t *testing.T) {
 			t.Run("SetUp", func(t *testing.T) { testSetUp(t, server, guest) })
 			t.Run("URLs", func(t *testing.T) { testURLs(t, server, guest, cert) })
 			t.Run("YourOwnPool", func(t *testing.T) { testYourOwnPool(t, server) })
-			t.Run("StalledTransaction", func(t *testing.T) { testStalledTransaction(t, server) })
+			t.Run("StalledTransaction", func(t *testing.T) { testStalledTransaction(t, server, product) })
 			t.Run("ServerTimeouts", func(t *testing.T) { testServerTimeouts(t, server, product) })
 			t.Run("AutocommitOff", func(t *testing.T) { testAutocommitOff(t, server) })
 			t.Run("Demotion", func(t *testing.T) { testDemotion(t, server) })
@@ -58,6 +58,14 @@ func testSetUp(t *testing.T, server *testserver.MySQL, guest string) {
 		db.Format1[strategy] = string(fixture)
 	}
 	conformance.RunSQL(t, db)
+
+	server.Do(t, "UPDATE old_lease_meta SET format = 1")
+	c, err := dlock.Open(t.Context(), server.URL+"?table=old_lease")
+	must(t, err)
+	defer c.Close()
+	if _, err := c.TryLock(t.Context(), "lone"); !strings.Contains(fmt.Sprint(err), "old lone holder") {
+		t.Errorf("a lone holder of format 1 gave error %v", err)
+	}
 }
 
 func testURLs(t *testing.T, server *testserver.MySQL, guest, cert string) {
@@ -137,11 +145,12 @@ func testYourOwnPool(t *testing.T, server *testserver.MySQL) {
 }
 
 // A client that stalls between its two round trips has rows locked.
-func testStalledTransaction(t *testing.T, server *testserver.MySQL) {
+func testStalledTransaction(t *testing.T, server *testserver.MySQL, product string) {
 	network, err := proxy.New(server.Addr)
 	must(t, err)
 	defer network.Close()
-	stalled, err := dlock.Open(t.Context(), "mysql://root@"+network.Addr()+"/app")
+	query := map[string]string{"mariadb": "?idle_transaction_timeout=600"}[product]
+	stalled, err := dlock.Open(t.Context(), "mysql://root@"+network.Addr()+"/app"+query)
 	must(t, err)
 	defer stalled.Close()
 	rival, err := dlock.Open(t.Context(), server.URL)

@@ -78,6 +78,10 @@ func clientConfig(u *storeurl.URL) (*mysql.Config, error) {
 		config.TLS = secure
 	}
 	config.MultiStatements, config.RejectReadOnly, config.Logger = true, true, &mysql.NopLogger{}
+	if config.ClientFoundRows = false; config.Params == nil {
+		config.Params = map[string]string{}
+	}
+	config.Params["autocommit"] = "1"
 	config.Timeout = cmp.Or(config.Timeout, 5*time.Second)
 	return config, nil
 }

@@ -1,5 +1,5 @@
--- A name's bucket is its CRC-32 modulo 32. Updating that row gives a transaction
--- the name to itself, and numbers for its tickets. They start at the time in
+-- A name's bucket is its CRC-32 modulo 32. A transaction that adds tickets
+-- updates that row first, which numbers them. The numbers start at the time in
 -- microseconds, so that tokens still rise when the table has been made again.
 CREATE TABLE IF NOT EXISTS {table_buckets} (
   bucket TINYINT NOT NULL PRIMARY KEY,
@@ -13,7 +13,8 @@ FROM (SELECT 0 n UNION SELECT 1 UNION SELECT 2 UNION SELECT 3) a,
      (SELECT 0 n UNION SELECT 1) c
 ORDER BY 1 ON DUPLICATE KEY UPDATE bucket = bucket;
 
-CREATE TABLE IF NOT EXISTS {table} (
+-- The tickets of a name that has, or had, more than one.
+CREATE TABLE IF NOT EXISTS {table_queue} (
   name     VARBINARY(1280) NOT NULL,
   id       VARBINARY(26)   NOT NULL,
   seq      BIGINT          NOT NULL, -- the order of arrival, and a holder's token
@@ -27,4 +28,20 @@ CREATE TABLE IF NOT EXISTS {table} (
   broken   VARBINARY(1024) NOT NULL,
   PRIMARY KEY (name, id),
   KEY queue (name, held, seq)
+) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
+
+-- One row for each name in use, which every change to that name locks. It is
+-- the lone holder, or has an empty id if the tickets are in the queue.
+CREATE TABLE IF NOT EXISTS {table} (
+  name     VARBINARY(1280) NOT NULL PRIMARY KEY,
+  id       VARBINARY(26)   NOT NULL,
+  seq      BIGINT          NOT NULL,
+  held     BOOLEAN         NOT NULL,
+  mode     TINYINT         NOT NULL,
+  permits  INT             NOT NULL,
+  owner    VARBINARY(256)  NOT NULL,
+  since    BIGINT          NOT NULL,
+  expires  BIGINT          NOT NULL,
+  claimant VARBINARY(26)   NOT NULL,
+  broken   VARBINARY(1024) NOT NULL
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;

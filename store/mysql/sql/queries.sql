@@ -10,50 +10,87 @@ SELECT format, strategy, scope FROM {table_meta}
 SELECT name, id, seq, owner, since FROM {table} LIMIT 0;
 COMMIT
 
+-- name: read committed
+SET TRANSACTION ISOLATION LEVEL READ COMMITTED
+
 -- name: begin
--- The server drops a client that stalls for a second with rows locked.
-SET @dlock_wait_timeout = @@session.wait_timeout, SESSION wait_timeout = 1;
+-- The server drops a client that stalls for a second with rows locked. MariaDB's
+-- timeouts for idle transactions would take the place of wait_timeout.
+SET @dlock_wait = @@session.wait_timeout, SESSION wait_timeout = 1
+  /*M! , @dlock_idle = @@idle_transaction_timeout, @dlock_read = @@idle_readonly_transaction_timeout, @dlock_write = @@idle_write_transaction_timeout,
+  idle_transaction_timeout = 0, idle_readonly_transaction_timeout = 0, idle_write_transaction_timeout = 0 */;
 SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
 START TRANSACTION
 
 -- name: commit
 COMMIT;
-SET SESSION wait_timeout = @dlock_wait_timeout
+SET SESSION wait_timeout = @dlock_wait
+  /*M! , idle_transaction_timeout = @dlock_idle, idle_readonly_transaction_timeout = @dlock_read, idle_write_transaction_timeout = @dlock_write */
 
--- name: lock
-UPDATE {table_buckets} FORCE INDEX (PRIMARY) SET seq = seq + %d WHERE bucket IN (%s)
+-- name: draw
+UPDATE {table_buckets} FORCE INDEX (PRIMARY) SET seq = seq + %d WHERE bucket IN (%s);
+SELECT bucket, seq FROM {table_buckets} WHERE bucket IN (%[2]s) {all}
 
--- name: buckets
-SELECT bucket, seq, {now} FROM {table_buckets} WHERE bucket IN (%s)
-
--- name: whole queues
-SELECT {columns} FROM {table} FORCE INDEX (PRIMARY) WHERE name IN (%s) LIMIT %d
+-- name: load
+SELECT {columns} FROM {table} FORCE INDEX (PRIMARY) WHERE name IN (%s) {all} FOR UPDATE;
+SELECT {now} {all};
+SELECT {columns} FROM {table_queue} FORCE INDEX (PRIMARY) WHERE name IN (%[1]s) LIMIT %d
 
 -- name: front
-(SELECT {columns} FROM {table} FORCE INDEX (queue) WHERE name = %s AND held = 1 LIMIT %d) UNION ALL
-(SELECT {columns} FROM {table} FORCE INDEX (queue) WHERE name = %[1]s AND held = 0 ORDER BY seq LIMIT %[2]d) UNION ALL
-(SELECT {columns} FROM {table} FORCE INDEX (PRIMARY) WHERE name = %[1]s AND id IN (%[3]s))
+(SELECT {columns} FROM {table_queue} FORCE INDEX (queue) WHERE name = %s AND held = 1 LIMIT %d) UNION ALL
+(SELECT {columns} FROM {table_queue} FORCE INDEX (queue) WHERE name = %[1]s AND held = 0 ORDER BY seq LIMIT %[2]d) UNION ALL
+(SELECT {columns} FROM {table_queue} FORCE INDEX (PRIMARY) WHERE name = %[1]s AND id IN (%[3]s))
 
 -- name: any counted
-UNION ALL (SELECT {columns} FROM {table} WHERE name = %s AND mode = 2 AND expires > {now} LIMIT 1)
+UNION ALL (SELECT {columns} FROM {table_queue} WHERE name = %s AND mode = 2 AND expires > {now} LIMIT 1)
 
--- name: delete
-DELETE {table} FROM {table} FORCE INDEX (PRIMARY) WHERE %s
+-- name: all
+%s {all}
 
--- name: write
-INSERT INTO {table} ({columns}) VALUES %s ON DUPLICATE KEY UPDATE
+-- name: delete queued
+DELETE {table_queue} FROM {table_queue} FORCE INDEX (PRIMARY) WHERE %s
+
+-- name: write queued
+INSERT INTO {table_queue} ({columns}) VALUES %s ON DUPLICATE KEY UPDATE
 held = VALUES(held), since = VALUES(since), expires = VALUES(expires), claimant = VALUES(claimant), broken = VALUES(broken)
 
+-- name: delete heads
+DELETE {table} FROM {table} FORCE INDEX (PRIMARY) WHERE name IN (%s)
+
+-- name: delete markers
+DELETE {table} FROM {table} FORCE INDEX (PRIMARY) WHERE name IN (%s)
+AND NOT EXISTS (SELECT 1 FROM {table_queue} q WHERE q.name = {table}.name)
+
+-- name: add heads
+INSERT INTO {table} ({columns}) VALUES %s
+
+-- name: change heads
+INSERT INTO {table} ({columns}) VALUES %s ON DUPLICATE KEY UPDATE
+id = VALUES(id), seq = VALUES(seq), held = VALUES(held), mode = VALUES(mode), permits = VALUES(permits), owner = VALUES(owner),
+since = VALUES(since), expires = VALUES(expires), claimant = VALUES(claimant), broken = VALUES(broken)
+
+-- name: take free
+SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+START TRANSACTION;
+UPDATE {table_buckets} SET seq = LAST_INSERT_ID(seq + 1) WHERE bucket = %d AND NOT EXISTS (SELECT 1 FROM {table} WHERE name = %s);
+INSERT INTO {table} ({columns}) SELECT %[2]s, %s, LAST_INSERT_ID(), 1, %d, %d, %s, {now}, {now} + %d, X'', X''
+FROM DUAL WHERE ROW_COUNT() = 1 ON DUPLICATE KEY UPDATE name = name;
+COMMIT
+
+-- name: release lone
+DELETE FROM {table} WHERE name = %s AND id = %s AND expires > {now} AND LENGTH(claimant) + LENGTH(broken) = 0
+
 -- name: read
-SELECT {now}, {columns} FROM {table}
-JOIN (SELECT DISTINCT name FROM {table} WHERE name >= %s AND name < %s ORDER BY name LIMIT %d) page USING (name)
+(SELECT {now}, {columns} FROM {table} WHERE name >= %s AND name < %s ORDER BY name LIMIT %d) UNION ALL
+(SELECT {now}, {columns} FROM {table_queue}
+  JOIN (SELECT name FROM {table} WHERE name >= %[1]s AND name < %[2]s ORDER BY name LIMIT %[3]d) page USING (name)) {all}
 
 -- name: peek
-SELECT %d, EXISTS (SELECT 1 FROM {table} WHERE name = %s AND id = %s AND held = 1),
-  COALESCE((SELECT MIN(seq) FROM {table} WHERE name = %[2]s AND held = 0), 0)
+SELECT %d, EXISTS (SELECT 1 FROM {table_queue} WHERE name = %s AND id = %s AND held = 1),
+  COALESCE((SELECT MIN(seq) FROM {table_queue} WHERE name = %[2]s AND held = 0), 0)
 
 -- name: expired
-SELECT DISTINCT name FROM {table} WHERE expires <= {now} LIMIT %d
+SELECT name FROM {table} WHERE held AND expires <= {now} UNION SELECT name FROM {table_queue} WHERE expires <= {now} LIMIT %d
 
 -- name: pin
 -- MariaDB's timeouts for idle transactions would take the place of wait_timeout.
@@ -74,7 +111,7 @@ INSERT INTO {table} (name, id, owner, since, session) VALUES %s
 (%s, %s, %s, {now}, '%s')
 
 -- name: tokens
-SELECT id, seq FROM {table} WHERE seq >= LAST_INSERT_ID() AND session = '%s';
+SELECT id, seq FROM {table} WHERE seq >= LAST_INSERT_ID() AND session = '%s' {all};
 COMMIT
 
 -- name: unlist

@@ -1,0 +1,96 @@
+package mysql
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/dlock/dlock/internal/rows"
+)
+
+// An edit is the changes to one name.
+type edit struct{ deleted, written []rows.Row }
+
+// writes are the rows of each statement.
+type writes struct {
+	unqueued, queued       []rows.Row
+	newHeads, changedHeads []rows.Row
+	freed                  []string
+	drained                []string // their markers go, unless there are rows that were not loaded
+}
+
+func (tx *tx) Save(ctx context.Context, changes rows.Changes) error {
+	edits := map[string]edit{}
+	write := func(r rows.Row) { edits[r.Name] = edit{edits[r.Name].deleted, append(edits[r.Name].written, r)} }
+	for _, r := range changes.Deletes {
+		edits[r.Name] = edit{deleted: append(edits[r.Name].deleted, r)}
+	}
+	for _, u := range changes.Updates {
+		write(u.New)
+	}
+	for _, r := range changes.Inserts {
+		tx.seqs[bucketOf(r.Name)]++
+		r.Seq = tx.seqs[bucketOf(r.Name)]
+		write(*r)
+	}
+	var w writes
+	for name, e := range edits {
+		tx.place(&w, name, e)
+	}
+
+	var statements []string
+	add := func(query, list string) {
+		if list != "" {
+			statements = append(statements, tx.sql(query, list))
+		}
+	}
+	add("delete queued", join(w.unqueued, " OR ", func(r rows.Row) string { return "name = " + literal(r.Name) + " AND id = " + literal(r.ID) }))
+	add("write queued", join(w.queued, ",", values))
+	add("delete heads", join(w.freed, ",", literal))
+	add("delete markers", join(w.drained, ",", literal))
+	add("add heads", join(w.newHeads, ",", values))
+	add("change heads", join(w.changedHeads, ",", values))
+	return tx.conn.run(ctx, script(append(statements, tx.sql("commit"))...))
+}
+
+// place keeps a lone holder in its name's head. Once a second ticket comes,
+// all are in the queue until the last has gone.
+func (tx *tx) place(w *writes, name string, e edit) {
+	head, headed := tx.heads[name]
+	setHead := func(r rows.Row) {
+		if headed {
+			w.changedHeads = append(w.changedHeads, r)
+		} else {
+			w.newHeads = append(w.newHeads, r)
+		}
+	}
+	if isMarker(head) && (headed || tx.queued[name] > 0) {
+		w.unqueued, w.queued = append(w.unqueued, e.deleted...), append(w.queued, e.written...)
+		if !headed { // It was deleted by hand.
+			setHead(rows.Row{Name: name})
+		}
+		if len(e.written) == 0 && len(e.deleted) == tx.queued[name] {
+			w.drained = append(w.drained, name)
+		}
+		return
+	}
+
+	left := e.written
+	if headed && len(e.deleted) == 0 && !slices.ContainsFunc(left, func(r rows.Row) bool { return r.ID == head.ID }) {
+		left = append(left, head)
+	}
+	switch len(left) {
+	case 0:
+		w.freed = append(w.freed, name)
+	case 1:
+		setHead(left[0])
+	default:
+		setHead(rows.Row{Name: name})
+		w.queued = append(w.queued, left...)
+	}
+}
+
+func values(r rows.Row) string {
+	return fmt.Sprintf("(%s,%s,%d,%t,%d,%d,%s,%d,%d,%s,%s)", literal(r.Name), literal(r.ID), r.Seq, r.Held, uint8(r.Mode), r.Limit,
+		literal(r.Owner), r.Since, r.Expires, literal(r.Claimant), literal(r.Broken))
+}
