@@ -24,6 +24,7 @@ package keeper
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/dlock/dlock/internal/driver"
@@ -53,7 +54,8 @@ type Keeper struct {
 	drain    context.CancelFunc
 	running  context.Context // ends with Close
 	stop     context.CancelFunc
-	tasks    sync.WaitGroup // whatever may call the driver
+	tasks    sync.WaitGroup          // whatever may call the driver
+	timeout  atomic.Pointer[timeout] // the latest
 
 	mu       sync.Mutex
 	drained  bool
@@ -112,6 +114,9 @@ func (k *Keeper) Close() error {
 	k.mu.Unlock()
 
 	k.tasks.Wait()
+	if t := k.timeout.Load(); t != nil {
+		t.cancel()
+	}
 	if err := k.driver.Close(); err != nil {
 		return err
 	}

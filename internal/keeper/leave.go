@@ -91,11 +91,15 @@ func (h *Hold) giveUp(keep time.Duration) (loss *Failure, mine bool) {
 // leave removes a ticket that is leaving, or else has it swept later. It
 // returns a loss if the store says that the ticket had gone already.
 func (h *Hold) leave(ctx context.Context, timeout time.Duration) (*Failure, error) {
+	now := h.k.clock.now()
 	if h.exit.hopeless == 0 {
-		h.exit.hopeless = max(h.k.clock.now(), h.exit.strays) + max(h.ttl, h.ticket.TTL)
+		h.exit.hopeless = max(now, h.exit.strays) + max(h.ttl, h.ticket.TTL)
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeout)
-	defer cancel()
+	if ctx = h.k.patient(ctx, now); timeout < patience {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, timeout)
+		defer cancel()
+	}
 	var loss *Failure
 	first := true
 	err := insist(ctx, func(ctx context.Context) error {
@@ -116,6 +120,9 @@ func (h *Hold) remove(ctx context.Context) (driver.Answer, error) {
 	if h.exit.unclaim {
 		return k.traits.Detacher.Claim(ctx, &h.ticket, h.claimant, driver.Detached)
 	}
+	if h.exit.keepUntil == 0 {
+		return k.driver.Leave(ctx, &h.ticket)
+	}
 	if keep := h.exit.keepUntil - k.clock.now(); keep > 0 {
 		answer, err := k.traits.Detacher.Linger(ctx, &h.ticket, keep)
 		if err != nil || answer.State == driver.Held {
@@ -129,9 +136,9 @@ func (h *Hold) remove(ctx context.Context) (driver.Answer, error) {
 // on its way to put the ticket back.
 func (h *Hold) followUp(err error) {
 	k := h.k
+	now := k.clock.now()
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	now := k.clock.now()
 	e := &h.exit
 	e.pause = max(4*e.pause, 50*time.Millisecond)
 	switch {

@@ -13,7 +13,7 @@ import (
 
 // Inspect implements driver.Admin.
 func (d *Driver) Inspect(ctx context.Context, name string) (driver.Queue, error) {
-	return parseQueue(name, d.do(ctx, op{keys: keysOf(d.Prefix + name), kind: "I"}))
+	return parseQueue(name, d.do(ctx, op{name: name, kind: "I"}))
 }
 
 func parseQueue(name string, r reply) (driver.Queue, error) {
@@ -56,7 +56,7 @@ func (d *Driver) listPage(ctx context.Context, keys []string, each func(driver.Q
 	keys = slices.DeleteFunc(keys, func(key string) bool { return strings.ContainsFunc(key, unicode.IsControl) })
 	queues, errs := make([]driver.Queue, len(keys)), make([]error, len(keys))
 	d.doAll(ctx, len(keys),
-		func(i int) op { return op{keys: keysOf(keys[i]), kind: "I"} },
+		func(i int) op { return op{name: keys[i][len(d.Prefix):], kind: "I"} },
 		func(i int, r reply) { queues[i], errs[i] = parseQueue(keys[i][len(d.Prefix):], r) })
 	for _, q := range queues {
 		each(q)
@@ -69,7 +69,7 @@ func (d *Driver) Break(ctx context.Context, name, id, note string, now bool) (bo
 	if id == "" {
 		return false, driver.Unsupportedf("the key %q is not of a lock's type, and dlock never deletes such a key", d.Prefix+name)
 	}
-	o := op{keys: keysOf(d.Prefix + name), kind: "B", id: id, text: note}
+	o := op{name: name, kind: "B", id: id, text: note}
 	if now {
 		o.kind = "X"
 	}

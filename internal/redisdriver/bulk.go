@@ -53,7 +53,7 @@ func (d *Driver) plan(n int, opAt func(i int) op) (calls [][]int) {
 	for i := range n {
 		slot := 0
 		if d.conn.Cluster() {
-			slot = opAt(i).slot
+			slot = slotOf(d.Prefix + opAt(i).name)
 		}
 		bySlot[slot] = append(bySlot[slot], i)
 	}

@@ -90,13 +90,13 @@ func (d *Driver) Close() error {
 	return nil
 }
 
-func (d *Driver) op(kind string, t *driver.Ticket, duration time.Duration, text string) op {
-	return op{keysOf(d.Prefix + t.Name), kind, t.ID, text, duration}
+func opOn(kind string, t *driver.Ticket, duration time.Duration, text string) op {
+	return op{t.Name, kind, t.ID, text, duration}
 }
 
 // Join implements driver.Driver.
 func (d *Driver) Join(ctx context.Context, t *driver.Ticket) (driver.Answer, error) {
-	r := d.do(ctx, d.op(joinKind(t), t, t.TTL, t.Owner))
+	r := d.do(ctx, opOn(joinKind(t), t, t.TTL, t.Owner))
 	if errors.Is(r.err, errUnreplicated) {
 		// The undo may stall, and must not then hit a later grant under this id.
 		return driver.Answer{}, fmt.Errorf("%w, so %w", r.err, driver.ErrSpent)
@@ -111,7 +111,7 @@ func (d *Driver) Join(ctx context.Context, t *driver.Ticket) (driver.Answer, err
 // Refresh implements driver.Driver.
 func (d *Driver) Refresh(ctx context.Context, tickets []*driver.Ticket, report driver.Report) {
 	d.doAll(ctx, len(tickets),
-		func(i int) op { return d.op("R", tickets[i], tickets[i].TTL, "") },
+		func(i int) op { return opOn("R", tickets[i], tickets[i].TTL, "") },
 		func(i int, r reply) {
 			answer, err := d.answer(tickets[i], r)
 			report(i, answer, err)
@@ -121,19 +121,19 @@ func (d *Driver) Refresh(ctx context.Context, tickets []*driver.Ticket, report d
 // Leave implements driver.Driver.
 func (d *Driver) Leave(ctx context.Context, t *driver.Ticket) (driver.Answer, error) {
 	d.listener.forget(t)
-	return d.answer(t, d.do(ctx, d.op("L", t, 0, "")))
+	return d.answer(t, d.do(ctx, opOn("L", t, 0, "")))
 }
 
 // Linger implements driver.Detacher.
 func (d *Driver) Linger(ctx context.Context, t *driver.Ticket, keep time.Duration) (driver.Answer, error) {
 	d.listener.forget(t)
-	return d.answer(t, d.do(ctx, d.op("K", t, keep, "")))
+	return d.answer(t, d.do(ctx, opOn("K", t, keep, "")))
 }
 
 // Claim implements driver.Detacher.
 func (d *Driver) Claim(ctx context.Context, t *driver.Ticket, from, to string) (driver.Answer, error) {
 	d.listener.forget(t)
-	return d.answer(t, d.do(ctx, d.op("C", t, t.TTL, from+" "+to)))
+	return d.answer(t, d.do(ctx, opOn("C", t, t.TTL, from+" "+to)))
 }
 
 func (d *Driver) answer(t *driver.Ticket, r reply) (driver.Answer, error) {

@@ -21,9 +21,8 @@ const (
 
 // An op is one operation of the script. lua/queue.lua lists the kinds.
 type op struct {
-	keys
-	kind, id, text string
-	duration       time.Duration
+	name, kind, id, text string // name is without the prefix
+	duration             time.Duration
 }
 
 // A reply is the script's line for one op: a token, nothing, or a letter and
@@ -38,14 +37,16 @@ func (r reply) held() bool { return r.line != "" && r.line[0] >= '0' && r.line[0
 // eval runs ops, which on a cluster must all be in one slot.
 func (d *Driver) eval(ctx context.Context, ops []op) ([]reply, error) {
 	n := len(ops)
-	keys, args := make([]string, 1+3*n), make([]string, 2, 2+4*n)
-	keys[0], args[0], args[1] = d.counter(ops[0].slot), d.channel, d.layout
+	keys, args := make([]string, 1+3*n), append(make([]string, 0, 2+4*n), d.channel, d.layout)
 	for i, o := range ops {
 		millis := "0"
 		if o.duration > 0 {
 			millis = strconv.FormatInt(int64((o.duration+time.Millisecond-1)/time.Millisecond), 10)
 		}
-		keys[1+i], keys[1+n+i], keys[1+2*n+i] = o.lock, o.queue, o.records
+		k := keysOf(d.Prefix + o.name)
+		if keys[1+i], keys[1+n+i], keys[1+2*n+i] = k.lock, k.queue, k.records; i == 0 {
+			keys[0] = d.counter(k.slot)
+		}
 		args = append(args, o.kind, o.id, millis, o.text)
 	}
 
