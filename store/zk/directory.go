@@ -23,25 +23,30 @@ var marker = []byte("dlock:" + strconv.Itoa(format))
 // each has the marker. One that is missing would fail a whole Multi.
 type directories struct {
 	mu     sync.Mutex
-	since  time.Time
 	marked map[string]bool
 }
 
 func (d *directories) get(dir string) (marked, seen bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if time.Since(d.since) > 2*time.Second {
-		d.since, d.marked = time.Now(), map[string]bool{}
-	}
 	marked, seen = d.marked[dir]
 	return marked, seen
 }
 
-// put follows a get.
 func (d *directories) put(dir string, marked bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	if d.marked == nil {
+		d.marked = map[string]bool{}
+		time.AfterFunc(2*time.Second, d.forget)
+	}
 	d.marked[dir] = marked
+}
+
+func (d *directories) forget() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.marked = nil
 }
 
 // readMarker reports whether a directory has the marker, and refuses a newer one.

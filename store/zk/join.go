@@ -25,8 +25,10 @@ func (c *client) Join(ctx context.Context, of *driver.Ticket) (driver.Answer, er
 	switch {
 	case answer.State == driver.Refused || refusal && !errors.Is(err, driver.ErrUnavailable):
 		t.forget()
-	case err != nil && !refusal && t.ctx.Err() != nil:
-		err = fmt.Errorf("%w: %w", driver.ErrSpent, context.Cause(t.ctx))
+	case !refusal && t.ctx.Err() != nil:
+		// Even a grant is void: closing the session deletes the node, and bury
+		// may have looked before it was known.
+		return driver.Answer{}, fmt.Errorf("%w: %w", driver.ErrSpent, context.Cause(t.ctx))
 	}
 	return answer, err
 }
@@ -55,10 +57,7 @@ func (t *ticket) join(ttl time.Duration) (driver.Answer, error) {
 	if err := t.look([]*ticket{t}, true); err != nil {
 		return driver.Answer{}, err
 	}
-	t.mu.Lock()
-	objection := t.objection
-	t.mu.Unlock()
-	answer := t.answer(ttl)
+	answer, objection := t.answer(ttl), t.objection()
 	if answer.State != driver.Waiting || objection == nil && !t.Try {
 		return answer, nil
 	}

@@ -34,8 +34,11 @@ func (t *ticket) leave() (driver.Answer, error) {
 		return t.remove()
 	}
 	if t.madeDir {
-		// The server keeps a container that never had a child.
-		_ = t.conn.Delete(t.dir, 0)
+		// The server keeps a container that never had a child. If making it
+		// failed, what is there now may be another program's.
+		if marked, _ := t.readMarker(t.dir); marked {
+			_ = t.conn.Delete(t.dir, 0)
+		}
 	}
 	return driver.Answer{}, nil
 }

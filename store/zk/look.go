@@ -100,7 +100,7 @@ func (t *ticket) react(v view) (moved bool, err error) {
 	}
 
 	if t.waiting == nil {
-		t.waiting, t.objection = new(waiting), v.queue[:place].objection(t)
+		t.waiting = &waiting{objection: v.queue[:place].objection(t)}
 	}
 	w := t.waiting
 	w.others, w.nextLook = len(v.queue)-v.holders-1, time.Now().Add(time.Duration(len(v.queue))*lookEvery)
@@ -111,7 +111,7 @@ func (t *ticket) react(v view) (moved bool, err error) {
 	if i := v.blocker(place); i != anyHolder {
 		target = watch{t.dir + "/" + v.queue[i].name, false}
 	}
-	if t.Try || t.objection != nil {
+	if t.Try || w.objection != nil {
 		t.mu.Unlock()
 		return false, nil
 	}
@@ -125,7 +125,7 @@ func (t *ticket) react(v view) (moved bool, err error) {
 }
 
 // beckon changes the node of a ticket that has taken a permit, to wake the waiter
-// behind it. If that fails, the waiter's next refresh finds out.
+// behind it. If that fails, the waiter finds out at its nextLook.
 func (t *ticket) beckon() {
 	at, _ := t.about(check)
 	if stat, err := t.conn.Set(at.path, []byte(t.Owner), 0); err == nil {

@@ -121,10 +121,10 @@ func (q queue) newerFormat(dir string) error {
 
 // objection returns why t may not queue behind q, or nil.
 func (q queue) objection(t *ticket) error {
-	for _, n := range q {
-		if t.Mode == driver.Counted && n.mode == driver.Counted && n.limit != t.Limit {
-			return driver.LimitConflict(t.Ticket, n.limit)
-		}
+	// The first sets the limit. A later one that differs is about to withdraw.
+	first := slices.IndexFunc(q, func(n node) bool { return n.mode == driver.Counted })
+	if t.Mode == driver.Counted && first >= 0 && q[first].limit != t.Limit {
+		return driver.LimitConflict(t.Ticket, q[first].limit)
 	}
 	return q.newerFormat(t.dir)
 }

@@ -24,7 +24,7 @@ const patience = 45 * time.Second
 
 var anybody = gozk.WorldACL(gozk.PermAll)
 
-func must(t testing.TB, err error) {
+func must(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
@@ -40,7 +40,7 @@ func is(t *testing.T, err, kind error, text string) {
 
 type queuedKey struct{}
 
-func open(t testing.TB, url string, defaults ...dlock.Option) *dlock.Client {
+func open(t *testing.T, url string, defaults ...dlock.Option) *dlock.Client {
 	t.Helper()
 	c, err := dlock.Open(t.Context(), url, append(defaults, dlock.Hook(func(ctx context.Context, e dlock.Event) {
 		if e.Kind != dlock.EventWaiting {
@@ -120,7 +120,7 @@ func status(t *testing.T, c *dlock.Client) dlock.Status {
 }
 
 // plain is another program's connection.
-func plain(t testing.TB, addr string) *gozk.Conn {
+func plain(t *testing.T, addr string) *gozk.Conn {
 	t.Helper()
 	conn, _, err := gozk.Connect([]string{addr}, time.Minute, gozk.WithLogger(log.New(io.Discard, "", 0)))
 	must(t, err)

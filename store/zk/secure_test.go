@@ -56,6 +56,15 @@ func TestSecurity(t *testing.T) {
 		"tickTime=1000", "minSessionTimeout=1000")
 }
 
+func TestRejectedLogin(t *testing.T) {
+	t.Parallel()
+	server := testserver.StartZooKeeper(t, 1, "DigestAuthenticationProvider.enabled=false").Members[0]
+	_, err := dlock.Open(t.Context(), "zk://app:secret@"+server.Addr)
+	if is(t, err, dlock.ErrUnavailable, "rejects the digest login"); strings.Contains(err.Error(), "secret") {
+		t.Errorf("%q shows the password", err)
+	}
+}
+
 func loginKeepsOthersOut(t *testing.T, server *testserver.Server) {
 	url := "zk://app:s%3Acr%40t@" + server.Addr + "/private"
 	c := open(t, url)

@@ -31,6 +31,10 @@ func TestOnAServer(t *testing.T) {
 		"TTLs are clamped":             ttlsAreClamped,
 		"idle sessions are closed":     idleSessionsAreClosed,
 		"a deleted root comes back":    deletedRootComesBack,
+		"an ended session grants none": endedSessionGrantsNothing,
+		"a wrong limit fails no other": wrongLimitFailsNobodyElse,
+		"a foreign directory is kept":  foreignDirectoryIsKept,
+		"an idle client forgets names": idleClientForgetsNames,
 	})
 }
 

@@ -8,6 +8,7 @@ import (
 	gozk "github.com/go-zookeeper/zk"
 
 	"github.com/dlock/dlock/internal/batch"
+	"github.com/dlock/dlock/internal/driver"
 )
 
 // A session is one ZooKeeper session, over any number of connections. It ends
@@ -85,12 +86,27 @@ func (s *session) hear(e gozk.Event) {
 	}
 }
 
+// logIn reports false if the session has ended first.
+func (s *session) logIn() bool {
+	for s.login != "" {
+		err := s.conn.AddAuth("digest", []byte(s.login))
+		if err == nil {
+			break
+		}
+		if errors.Is(err, gozk.ErrAuthFailed) {
+			s.end(driver.Deniedf("ZooKeeper rejects the digest login; enable that scheme on its servers, or use a client certificate"))
+		}
+		if !pause(s.ctx, 50*time.Millisecond) {
+			return false
+		}
+	}
+	return true
+}
+
 // beat logs in, and then feeds the lifeline, which cannot see go-zookeeper's pings.
 func (s *session) beat() {
-	for s.login != "" && s.conn.AddAuth("digest", []byte(s.login)) != nil {
-		if !pause(s.ctx, 50*time.Millisecond) {
-			return
-		}
+	if !s.logIn() {
+		return
 	}
 	close(s.loggedIn)
 	for s.ctx.Err() == nil {

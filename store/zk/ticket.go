@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -25,22 +26,22 @@ type ticket struct {
 	madeDir bool
 
 	// The client's mutex guards the rest.
-	node      string // its name, once known
-	token     int64
-	version   int32
-	held      bool
-	lost      bool     // for certain
-	note      string   // of the break, if that is why
-	waiting   *waiting // nil unless it is waiting
-	objection error    // why it may not
+	held    bool
+	lost    bool // for certain
+	version int32
+	token   int64
+	node    string   // its name, once known
+	note    string   // of the break, if that is why it is lost
+	waiting *waiting // nil unless it is waiting
 }
 
 // waiting is what a ticket saw when it last looked at its queue.
 type waiting struct {
-	watch    watch
-	holder   driver.Entry
-	others   int
-	nextLook time.Time
+	watch     watch
+	holder    driver.Entry
+	others    int
+	nextLook  time.Time
+	objection error // why it may not wait
 }
 
 // enrol returns the record of t, which it makes if need be.
@@ -122,7 +123,7 @@ func (t *ticket) search() error {
 func (t *ticket) adopt(node string, token int64, held bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.node, t.token, t.held = node, token, held
+	t.node, t.token, t.held = strings.Clone(node), token, held // The rest of its path can be freed.
 }
 
 // reread learns the token and version of t's node, and whether it is gone or broken.
@@ -143,6 +144,15 @@ func (t *ticket) reread() error {
 		t.settle(note)
 	}
 	return nil
+}
+
+func (t *ticket) objection() error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.waiting == nil {
+		return nil
+	}
+	return t.waiting.objection
 }
 
 // answer is what is known of t, given that its session lasts for ttl.
