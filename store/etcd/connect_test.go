@@ -154,7 +154,7 @@ func TestAProgramsOwnClient(t *testing.T) {
 	cluster := testserver.StartEtcd(t, 1)
 	own := rawClient(t, cluster)
 	own.KV, own.Watcher = namespace.NewKV(own.KV, "team/"), namespace.NewWatcher(own.Watcher, "team/")
-	c, err := dlock.New(etcd.New(own, etcd.Prefix("app/")))
+	c, err := dlock.New(etcd.New(own, etcd.Prefix("app/"), etcd.Option{}))
 	must(t, err)
 
 	first := hold(t, open(t, "etcd://"+cluster.Hosts()+"?prefix=team/app/"), "job")

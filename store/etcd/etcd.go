@@ -19,19 +19,19 @@ import (
 const defaultPrefix = "dlock/"
 
 // An Option does for [New] what a parameter does in a URL.
-type Option func(*settings)
+type Option struct{ set func(*settings) }
 
 type settings struct{ prefix string }
 
 // Prefix sets what goes before every name, in place of "dlock/".
-func Prefix(prefix string) Option { return func(s *settings) { s.prefix = prefix } }
+func Prefix(prefix string) Option { return Option{func(s *settings) { s.prefix = prefix }} }
 
 // New returns the store that client reaches. dlock never closes client.
 func New(client *clientv3.Client, options ...Option) dlock.Store {
 	chosen := settings{prefix: defaultPrefix}
 	for _, option := range options {
-		if option != nil {
-			option(&chosen)
+		if option.set != nil {
+			option.set(&chosen)
 		}
 	}
 	return dlock.Store(driver.NewStore(func(ctx context.Context, notify driver.Notify) (driver.Driver, error) {
