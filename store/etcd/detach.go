@@ -15,8 +15,10 @@ func (s *store) Linger(ctx context.Context, t *driver.Ticket, d time.Duration) (
 
 func (s *store) Claim(ctx context.Context, t *driver.Ticket, from, to string) (driver.Answer, error) {
 	a, err := s.handOver(ctx, t, t.TTL, to, func(claimant string) bool { return claimant == from || claimant == to })
-	// No Leave follows when an attached ticket is given back, whatever the answer.
-	if known, _ := s.lookUp(t.ID); known != nil && err == nil && from != driver.Joiner && known.claimant == from {
+	// No Leave follows if somebody else has the ticket by now, nor, whatever the
+	// answer, when an attached ticket is given back.
+	last := a.State == driver.Refused || (err == nil && from != driver.Joiner)
+	if known, _ := s.lookUp(t.ID); last && known != nil && known.claimant == from {
 		s.forget(known, false)
 	}
 	return a, err
@@ -49,7 +51,10 @@ func (s *store) handOver(ctx context.Context, given *driver.Ticket, ttl time.Dur
 			break // The key may be on l, which therefore stays.
 		}
 		if !moved {
-			s.leases.revoke(l.id)
+			// If the write was sent twice, this answers the second, and the key is on l.
+			if e == nil || e.lease != l.id {
+				s.leases.revoke(l.id)
+			}
 			continue
 		}
 

@@ -104,7 +104,7 @@ func judgeSize(voters, addresses int) driver.Finding {
 
 func (s *store) checkHistory(ctx context.Context) (driver.Finding, error) {
 	if old := s.revision.Load() - longHistory; old > 0 {
-		_, err := s.client.Get(ctx, s.barrierKey(0), clientv3.WithRev(old))
+		_, err := s.client.Get(ctx, s.barrierKey(0, 0), clientv3.WithRev(old))
 		if err == nil {
 			return driver.Finding{
 				Level: driver.Warning, What: "etcd keeps more than a million old revisions; each lock adds two, until it runs out of space",

@@ -171,9 +171,9 @@ func newTicket(name string) *driver.Ticket {
 	return &driver.Ticket{ID: rand.Text(), Name: name, Owner: "test", TTL: 15 * time.Second}
 }
 
-func (d bare) join(name string, want driver.State) *driver.Ticket {
+func (d bare) join(want driver.State) *driver.Ticket {
 	d.t.Helper()
-	ticket := newTicket(name)
+	ticket := newTicket("job")
 	a, err := d.Join(d.t.Context(), ticket)
 	must(d.t, err)
 	if a.State != want {

@@ -115,7 +115,7 @@ func (s *store) put(ctx context.Context, t *ticket, home bool, condition clientv
 	}
 
 	put := clientv3.OpPut(t.key, recordOf(t.Ticket).String(), clientv3.WithLease(l.id))
-	response, err := s.write(ctx, t.dir, []clientv3.Cmp{condition, s.unbarred(l)}, []clientv3.Op{put, look}, getQueue(t.dir))
+	response, err := s.write(ctx, t.dir, []clientv3.Cmp{condition, s.unbarred(t, l)}, []clientv3.Op{put, look}, getQueue(t.dir))
 	if err != nil {
 		if _, refusal := errors.AsType[*driver.Refusal](err); !refusal && !expired(err) {
 			s.update(t, func() { t.doubtful = true })

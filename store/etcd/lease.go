@@ -105,8 +105,8 @@ func (p *leases) shared(ctx context.Context, ttl time.Duration) (l *lease, err e
 	return l, err
 }
 
-// recent returns a beat that leaves l two thirds of its TTL, which is as much
-// as a holder has when its renewal is due.
+// recent returns a beat that leaves l two thirds of its TTL. That spares most
+// Joins a keep-alive, and brings their first renewal forward.
 func (p *leases) recent(ctx context.Context, l *lease) (b *beat, err error) {
 	fresh := func() bool {
 		b = l.last.Load()

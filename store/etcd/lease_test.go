@@ -3,22 +3,17 @@
 package etcd_test
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"golang.org/x/sync/errgroup"
-	"google.golang.org/grpc"
 
 	"github.com/dlock/dlock"
 	"github.com/dlock/dlock/internal/driver"
 	"github.com/dlock/dlock/internal/testserver"
-	"github.com/dlock/dlock/store/etcd"
 )
 
 func TestAnUncontendedLockIsOneRequestEachWay(t *testing.T) {
@@ -172,38 +167,4 @@ func TestARevokedLeaseIsReplaced(t *testing.T) {
 	lease := hold(t, c, "job")
 	fails(t, old.Unlock(t.Context()), dlock.ErrLost, "")
 	must(t, lease.Unlock(t.Context()))
-}
-
-func TestAJoinThatArrivesAfterItsLeaveWritesNothing(t *testing.T) {
-	t.Parallel()
-	cluster := testserver.StartEtcd(t, 1)
-	raw := rawClient(t, cluster)
-	var (
-		holdUp atomic.Bool
-		late   *pb.TxnRequest
-	)
-	own := rawClient(t, cluster, grpc.WithChainUnaryInterceptor(
-		func(ctx context.Context, method string, in, out any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
-			if txn, ok := in.(*pb.TxnRequest); ok && holdUp.Swap(false) {
-				late = txn
-				return errors.New("held up")
-			}
-			return invoke(ctx, method, in, out, conn, options...)
-		}))
-	d, err := driver.Store(etcd.New(own)).Connect(t.Context(), func(string, driver.Answer) {})
-	must(t, err)
-	defer d.Close()
-	b := bare{Driver: d, t: t}
-	b.join("keeps-the-lease-alive", driver.Held)
-
-	ticket := newTicket("job")
-	holdUp.Store(true)
-	if _, err := d.Join(t.Context(), ticket); err == nil {
-		t.Fatal("the Join was not held up")
-	}
-	b.leave(ticket)
-	_, err = pb.NewKVClient(raw.ActiveConnection()).Txn(t.Context(), late)
-	must(t, err)
-
-	b.join("job", driver.Held)
 }

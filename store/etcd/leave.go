@@ -82,13 +82,16 @@ func (s *store) locate(ctx context.Context, given *driver.Ticket) (*entry, error
 }
 
 // barrierKey is under no name, since it has no slash after the prefix.
-func (s *store) barrierKey(id clientv3.LeaseID) string {
-	return fmt.Sprintf("%s~%x", s.prefix, int64(id))
+//
+// Tickets take the numbers in turn. With one barrier for a lease, callers that
+// keep giving up would starve the rest; with one for each ticket, keys would pile up.
+func (s *store) barrierKey(id clientv3.LeaseID, number uint8) string {
+	return fmt.Sprintf("%s~%x.%d", s.prefix, int64(id), number)
 }
 
-// unbarred holds until bar is next called for a ticket on l.
-func (s *store) unbarred(l *lease) clientv3.Cmp {
-	return clientv3.Compare(clientv3.ModRevision(s.barrierKey(l.id)), "<", s.revision.Load()+1)
+// unbarred holds until bar is next called for a ticket on l with t's barrier.
+func (s *store) unbarred(t *ticket, l *lease) clientv3.Cmp {
+	return clientv3.Compare(clientv3.ModRevision(s.barrierKey(l.id, t.barrier)), "<", s.revision.Load()+1)
 }
 
 // bar stops t's unanswered Joins from ever taking effect. One that came after
@@ -102,7 +105,7 @@ func (s *store) bar(ctx context.Context, t *ticket) error {
 		if l == nil {
 			continue
 		}
-		key := s.barrierKey(l.id)
+		key := s.barrierKey(l.id, t.barrier)
 		if _, err := s.write(ctx, key, nil, []clientv3.Op{clientv3.OpPut(key, "", clientv3.WithLease(l.id))}); err != nil && !expired(err) {
 			return err
 		}

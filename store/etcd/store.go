@@ -25,6 +25,7 @@ type store struct {
 	tickets map[string]*ticket // by id
 	lines   map[string]*line   // by directory
 	slots   []string           // free to be used again
+	barrier uint8              // the latest ticket's
 }
 
 // open checks that the cluster serves this client. hangUp is called if it does
@@ -39,7 +40,7 @@ func open(ctx context.Context, client *clientv3.Client, prefix string, notify dr
 
 	// Unlike other reads, this one waits for an election to end.
 	_, err := hedge(ctx, c, func(ctx context.Context) (*clientv3.TxnResponse, error) {
-		return client.Txn(ctx).Then(clientv3.OpGet(s.barrierKey(0))).Commit()
+		return client.Txn(ctx).Then(clientv3.OpGet(s.barrierKey(0, 0))).Commit()
 	})
 	if err != nil {
 		_ = s.Close()

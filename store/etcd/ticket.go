@@ -15,6 +15,7 @@ type ticket struct {
 	*driver.Ticket
 	dir, key string
 	claimant string
+	barrier  uint8
 
 	standing // guarded by the store's mu
 }
@@ -65,7 +66,8 @@ func (s *store) enrol(t *driver.Ticket) *ticket {
 		slot = rand.Text()
 	}
 	key := dir + slot
-	s.tickets[t.ID] = &ticket{Ticket: t, dir: key[:len(dir)], key: key}
+	s.barrier++
+	s.tickets[t.ID] = &ticket{Ticket: t, dir: key[:len(dir)], key: key, barrier: s.barrier}
 	return s.tickets[t.ID]
 }
 

@@ -10,6 +10,8 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/dlock/dlock/internal/driver"
 	"github.com/dlock/dlock/internal/storeurl"
@@ -42,7 +44,7 @@ func takeConfig(u *storeurl.URL) (clientv3.Config, error) {
 		DialKeepAliveTime:    10 * time.Second,
 		DialKeepAliveTimeout: 3 * time.Second,
 		DialOptions: []grpc.DialOption{
-			grpc.WithChainUnaryInterceptor(failFast),
+			grpc.WithChainUnaryInterceptor(failFast, sendOnce),
 			// By default gRPC waits up to two minutes to dial a member again.
 			grpc.WithConnectParams(grpc.ConnectParams{
 				Backoff:           backoff.Config{BaseDelay: 20 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: 250 * time.Millisecond},
@@ -73,6 +75,20 @@ func takeConfig(u *storeurl.URL) (clientv3.Config, error) {
 // failFast has a request say why no member can be reached, rather than time out.
 func failFast(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
 	return invoke(ctx, method, request, reply, conn, append(options, grpc.WaitForReady(false))...)
+}
+
+// sendOnce hides that a server or a proxy has cancelled a request. The client
+// would send even a write again, and nobody would know that the first is at large.
+func sendOnce(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
+	err := invoke(ctx, method, request, reply, conn, options...)
+	if code := status.Code(err); code != codes.Canceled && code != codes.DeadlineExceeded {
+		return err
+	}
+	// gRPC can notice a deadline before the context does.
+	if deadline, ok := ctx.Deadline(); ctx.Err() != nil || (ok && time.Until(deadline) <= 0) {
+		return err
+	}
+	return status.Error(codes.Unavailable, status.Convert(err).Message())
 }
 
 func dial(ctx context.Context, config clientv3.Config, prefix string, notify driver.Notify) (driver.Driver, error) {

@@ -16,9 +16,9 @@ func TestEachReleaseWakesTheNextAlone(t *testing.T) {
 	t.Parallel()
 	url, _ := oneNode(t)
 	clients := []bare{connect(t, url), connect(t, url)}
-	tickets := []*driver.Ticket{clients[0].join("job", driver.Held)}
+	tickets := []*driver.Ticket{clients[0].join(driver.Held)}
 	for i := 1; i <= 200; i++ {
-		tickets = append(tickets, clients[i/3%2].join("job", driver.Waiting))
+		tickets = append(tickets, clients[i/3%2].join(driver.Waiting))
 	}
 	for i := 1; i <= 200; i++ {
 		clients[(i-1)/3%2].leave(tickets[i-1])
@@ -33,9 +33,9 @@ func TestAWaiterWithoutItsKeyIsNotGranted(t *testing.T) {
 	t.Parallel()
 	url, raw := oneNode(t)
 	d := connect(t, url)
-	holder := d.join("job", driver.Held)
-	d.join("job", driver.Waiting)
-	broken, last := d.join("job", driver.Waiting), d.join("job", driver.Waiting)
+	holder := d.join(driver.Held)
+	d.join(driver.Waiting)
+	broken, last := d.join(driver.Waiting), d.join(driver.Waiting)
 	_, err := raw.Delete(t.Context(), string(keys(t, raw, "dlock/job/")[1].Key))
 	must(t, err)
 	_, err = d.Break(t.Context(), "job", broken.ID, "why", false)
@@ -56,8 +56,8 @@ func TestAWatchSurvivesCompaction(t *testing.T) {
 	must(t, err)
 	t.Cleanup(network.Close)
 	raw, direct, d := rawClient(t, cluster), connect(t, "etcd://"+cluster.Hosts()), connect(t, "etcd://"+network.Addr())
-	first, second := direct.join("job", driver.Held), d.join("job", driver.Waiting)
-	holder, waiter := direct.join("job", driver.Waiting), d.join("job", driver.Waiting)
+	first, second := direct.join(driver.Held), d.join(driver.Waiting)
+	holder, waiter := direct.join(driver.Waiting), d.join(driver.Waiting)
 	direct.leave(first)
 	d.granted(second) // so the watch is under way
 	d.leave(second)
@@ -78,7 +78,7 @@ func TestAWatchSurvivesALostLeader(t *testing.T) {
 	cluster := testserver.StartEtcd(t, 3, testserver.Divisible)
 	leader, others := cluster.Leader(t)
 	d, majority := connect(t, "etcd://"+others[0].Addr), connect(t, "etcd://"+leader.Addr)
-	holder, waiter := majority.join("job", driver.Held), d.join("job", driver.Waiting)
+	holder, waiter := majority.join(driver.Held), d.join(driver.Waiting)
 	canary := rawClient(t, &testserver.Quorum{Members: others[:1]}).Watch(clientv3.WithRequireLeader(t.Context()), "x")
 
 	heal := cluster.Isolate(others[0])

@@ -1,0 +1,172 @@
+//go:build unix
+
+package etcd
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/dlock/dlock/internal/driver"
+	"github.com/dlock/dlock/internal/storeurl"
+	"github.com/dlock/dlock/internal/testserver"
+)
+
+var (
+	errLost = errors.New("lost on the way")
+
+	// errReset is how gRPC reports a stream that a proxy has given up.
+	errReset = status.Error(codes.Canceled, "stream terminated by RST_STREAM")
+)
+
+// A mishap befalls one write, which it may send.
+type mishap func(txn *pb.TxnRequest, send func() error) error
+
+// A rig is a driver on a real server, with a hand on its writes.
+type rig struct {
+	*store
+	t    *testing.T
+	next atomic.Pointer[mishap]
+}
+
+// newRig connects as a URL does or, with own, as a program's own client would.
+func newRig(t *testing.T, own bool) *rig {
+	t.Parallel()
+	r := &rig{t: t}
+	u, err := storeurl.Parse("etcd://" + testserver.StartEtcd(t, 1).Hosts())
+	r.must(err)
+	config, err := takeConfig(u)
+	r.must(err)
+	if own {
+		config.DialOptions = nil
+	}
+	config.DialOptions = append(config.DialOptions, grpc.WithChainUnaryInterceptor(r.intercept))
+	d, err := dial(t.Context(), config, defaultPrefix, func(string, driver.Answer) {})
+	r.must(err)
+	t.Cleanup(func() { _ = d.Close() })
+	r.store = d.(*store)
+	return r
+}
+
+func (r *rig) intercept(ctx context.Context, method string, in, out any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
+	send := func() error { return invoke(ctx, method, in, out, conn, options...) }
+	if txn, ok := in.(*pb.TxnRequest); ok && len(txn.Compare) > 0 {
+		if m := r.next.Swap(nil); m != nil {
+			return (*m)(txn, send)
+		}
+	}
+	return send()
+}
+
+func (r *rig) must(err error) {
+	r.t.Helper()
+	if err != nil {
+		r.t.Fatal(err)
+	}
+}
+
+func (r *rig) befall(m mishap) { r.next.Store(&m) }
+
+// loseReply has the next write take effect, and fail all the same.
+func (r *rig) loseReply(err error) {
+	r.befall(func(_ *pb.TxnRequest, send func() error) error {
+		r.must(send())
+		return err
+	})
+}
+
+func ticketFor(name string) *driver.Ticket {
+	return &driver.Ticket{ID: rand.Text(), Name: name, TTL: 15 * time.Second}
+}
+
+func (r *rig) expect(want driver.State) func(driver.Answer, error) {
+	return func(a driver.Answer, err error) {
+		r.t.Helper()
+		if a.State != want || err != nil {
+			r.t.Fatalf("got %+v, %v, want state %d", a, err, want)
+		}
+	}
+}
+
+// abandon has a Join fail with err before it reaches etcd, leaves, and returns the request.
+func (r *rig) abandon(name string, err error) (late *pb.TxnRequest) {
+	r.befall(func(txn *pb.TxnRequest, _ func() error) error {
+		late = txn
+		return err
+	})
+	ticket := ticketFor(name)
+	_, _ = r.Join(r.t.Context(), ticket) // Whatever it answers, the request must be harmless.
+	_, err = r.Leave(r.t.Context(), ticket)
+	r.must(err)
+	return late
+}
+
+func TestAJoinThatArrivesAfterItsLeaveWritesNothing(t *testing.T) {
+	r := newRig(t, false)
+	for _, failure := range []error{errLost, errReset} {
+		late := r.abandon("job", failure)
+		_, err := pb.NewKVClient(r.client.ActiveConnection()).Txn(t.Context(), late)
+		r.must(err)
+
+		left, err := r.client.Get(t.Context(), r.dir("job"), clientv3.WithPrefix())
+		r.must(err)
+		if left.Count != 0 {
+			t.Fatalf("after %q, the late Join left a key on the shared lease", failure)
+		}
+	}
+}
+
+func TestAbandonedJoinsDoNotStarveAnother(t *testing.T) {
+	r := newRig(t, false)
+	var overtake mishap
+	overtake = func(_ *pb.TxnRequest, send func() error) error {
+		r.abandon("other", errLost)
+		r.befall(overtake)
+		return send()
+	}
+	r.befall(overtake)
+
+	r.expect(driver.Held)(r.Join(t.Context(), ticketFor("job")))
+}
+
+func TestAHandOverThatIsSentTwiceKeepsTheName(t *testing.T) {
+	r := newRig(t, true)
+	ticket := ticketFor("job")
+	r.expect(driver.Held)(r.Join(t.Context(), ticket))
+
+	r.loseReply(errReset)
+	_, err := r.Linger(t.Context(), ticket, time.Hour)
+	r.must(err)
+	r.leases.revoking.Wait()
+
+	r.expect(driver.Waiting)(r.Join(t.Context(), ticketFor("job")))
+}
+
+func TestATicketThatWasAttachedElsewhereIsForgotten(t *testing.T) {
+	r := newRig(t, false)
+	other, err := open(t.Context(), r.client, defaultPrefix, r.notify, func() {})
+	r.must(err)
+	defer other.Close()
+	ticket := ticketFor("job")
+	r.expect(driver.Held)(r.Join(t.Context(), ticket))
+
+	r.loseReply(errLost)
+	if _, err := r.Claim(t.Context(), ticket, driver.Joiner, driver.Detached); !errors.Is(err, errLost) {
+		t.Fatalf("got %v, want the reply lost", err)
+	}
+	r.expect(driver.Held)(other.Traits().Detacher.Claim(t.Context(), ticket, driver.Detached, "somebody"))
+	r.expect(driver.Refused)(r.Claim(t.Context(), ticket, driver.Joiner, driver.Detached))
+
+	if known, _ := r.lookUp(ticket.ID); known != nil {
+		t.Error("the driver keeps a ticket for which no Leave will come")
+	}
+}
