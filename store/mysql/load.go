@@ -22,6 +22,9 @@ func bucketOf(name string) int64 { return int64(crc32.ChecksumIEEE([]byte(name))
 // A name's head is its row in the main table. The tx has a name to itself if it
 // has locked the head or, where there is none, the bucket, without which nobody
 // can add one. Any other name was free when its head was looked for.
+//
+// Rows of the queue count only under a marker. Others are strays, whose marker
+// was deleted by hand. The name may have been granted since, so they are lost.
 type tx struct {
 	*database
 	conn    *conn
@@ -29,11 +32,12 @@ type tx struct {
 	seqs    map[int64]int64 // by bucket that it locks, the last number used
 	now     rows.Time
 	heads   map[string]rows.Row
-	queued  map[string]int // by name, how many rows of the queue were loaded
+	queued  map[string]int  // by name, how many rows of the queue were loaded
+	strays  map[string]bool // by name
 }
 
 func newTx(db *database, c *conn, ops []rows.Op) *tx {
-	tx := &tx{database: db, conn: c, numbers: int64(len(ops)), seqs: map[int64]int64{}}
+	tx := &tx{database: db, conn: c, numbers: int64(len(ops)), seqs: map[int64]int64{}, strays: map[string]bool{}}
 	for _, op := range ops {
 		if op.Kind == rows.Join || op.Kind == rows.Sweep {
 			tx.seqs[bucketOf(op.Name)] = 0
@@ -101,8 +105,13 @@ func (tx *tx) begin(ctx context.Context, wants []rows.Want, limit int, scanQueue
 func (tx *tx) fronts(wants []rows.Want, loaded []rows.Row) []rows.Front {
 	loaded = slices.DeleteFunc(loaded, func(r rows.Row) bool {
 		head, headed := tx.heads[r.Name]
-		_, locked := tx.seqs[bucketOf(r.Name)]
-		return !isMarker(head) || (!headed && !locked)
+		if headed && isMarker(head) {
+			return false
+		}
+		if _, locked := tx.seqs[bucketOf(r.Name)]; headed || locked {
+			tx.strays[r.Name] = true
+		}
+		return true
 	})
 	slices.SortFunc(loaded, func(a, b rows.Row) int { return cmp.Or(cmp.Compare(a.Seq, b.Seq), cmp.Compare(a.Name, b.Name)) })
 	loaded, tx.queued = slices.Compact(loaded), map[string]int{}

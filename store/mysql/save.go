@@ -3,13 +3,17 @@ package mysql
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/dlock/dlock/internal/rows"
 )
 
 // An edit is the changes to one name.
-type edit struct{ deleted, written []rows.Row }
+type edit struct {
+	deleted, written []rows.Row
+	joined           int64 // the Seq of the last new ticket, if any
+}
 
 // writes are the rows of each statement.
 type writes struct {
@@ -20,18 +24,26 @@ type writes struct {
 }
 
 func (tx *tx) Save(ctx context.Context, changes rows.Changes) error {
-	edits := map[string]edit{}
-	write := func(r rows.Row) { edits[r.Name] = edit{edits[r.Name].deleted, append(edits[r.Name].written, r)} }
+	edits := map[string]*edit{}
+	editOf := func(name string) *edit {
+		if edits[name] == nil {
+			edits[name] = &edit{}
+		}
+		return edits[name]
+	}
 	for _, r := range changes.Deletes {
-		edits[r.Name] = edit{deleted: append(edits[r.Name].deleted, r)}
+		e := editOf(r.Name)
+		e.deleted = append(e.deleted, r)
 	}
 	for _, u := range changes.Updates {
-		write(u.New)
+		e := editOf(u.New.Name)
+		e.written = append(e.written, u.New)
 	}
 	for _, r := range changes.Inserts {
 		tx.seqs[bucketOf(r.Name)]++
 		r.Seq = tx.seqs[bucketOf(r.Name)]
-		write(*r)
+		e := editOf(r.Name)
+		e.written, e.joined = append(e.written, *r), r.Seq
 	}
 	var w writes
 	for name, e := range edits {
@@ -44,6 +56,7 @@ func (tx *tx) Save(ctx context.Context, changes rows.Changes) error {
 			statements = append(statements, tx.sql(query, list))
 		}
 	}
+	add("delete strays", join(slices.Collect(maps.Keys(tx.strays)), ",", literal))
 	add("delete queued", join(w.unqueued, " OR ", func(r rows.Row) string { return "name = " + literal(r.Name) + " AND id = " + literal(r.ID) }))
 	add("write queued", join(w.queued, ",", values))
 	add("delete heads", join(w.freed, ",", literal))
@@ -55,7 +68,7 @@ func (tx *tx) Save(ctx context.Context, changes rows.Changes) error {
 
 // place keeps a lone holder in its name's head. Once a second ticket comes,
 // all are in the queue until the last has gone.
-func (tx *tx) place(w *writes, name string, e edit) {
+func (tx *tx) place(w *writes, name string, e *edit) {
 	head, headed := tx.heads[name]
 	setHead := func(r rows.Row) {
 		if headed {
@@ -64,10 +77,12 @@ func (tx *tx) place(w *writes, name string, e edit) {
 			w.newHeads = append(w.newHeads, r)
 		}
 	}
-	if isMarker(head) && (headed || tx.queued[name] > 0) {
+	if headed && isMarker(head) {
 		w.unqueued, w.queued = append(w.unqueued, e.deleted...), append(w.queued, e.written...)
-		if !headed { // It was deleted by hand.
-			setHead(rows.Row{Name: name})
+		// Several primaries share no locks. There, only this write makes a join
+		// conflict with a release that deletes the marker.
+		if e.joined != 0 {
+			setHead(rows.Row{Name: name, Seq: e.joined})
 		}
 		if len(e.written) == 0 && len(e.deleted) == tx.queued[name] {
 			w.drained = append(w.drained, name)

@@ -47,6 +47,9 @@ UNION ALL (SELECT {columns} FROM {table_queue} WHERE name = %s AND mode = 2 AND 
 -- name: all
 %s {all}
 
+-- name: delete strays
+DELETE {table_queue} FROM {table_queue} FORCE INDEX (PRIMARY) WHERE name IN (%s)
+
 -- name: delete queued
 DELETE {table_queue} FROM {table_queue} FORCE INDEX (PRIMARY) WHERE %s
 
@@ -70,9 +73,12 @@ id = VALUES(id), seq = VALUES(seq), held = VALUES(held), mode = VALUES(mode), pe
 since = VALUES(since), expires = VALUES(expires), claimant = VALUES(claimant), broken = VALUES(broken)
 
 -- name: take free
+-- NOT EXISTS only saves a write, and the unique key decides. A plain read would
+-- take a snapshot, and MariaDB would then fail an update that had to wait.
 SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
 START TRANSACTION;
-UPDATE {table_buckets} SET seq = LAST_INSERT_ID(seq + 1) WHERE bucket = %d AND NOT EXISTS (SELECT 1 FROM {table} WHERE name = %s);
+UPDATE {table_buckets} SET seq = LAST_INSERT_ID(seq + 1) WHERE bucket = %d
+AND NOT EXISTS (SELECT 1 FROM {table} WHERE name = %s /*M! LOCK IN SHARE MODE */);
 INSERT INTO {table} ({columns}) SELECT %[2]s, %s, LAST_INSERT_ID(), 1, %d, %d, %s, {now}, {now} + %d, X'', X''
 FROM DUAL WHERE ROW_COUNT() = 1 ON DUPLICATE KEY UPDATE name = name;
 COMMIT
