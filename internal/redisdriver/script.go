@@ -85,6 +85,13 @@ var errUnreplicated = errors.New("too few replicas acknowledged the lock")
 // do runs one op, together with any others that are ready.
 func (d *Driver) do(ctx context.Context, o op) reply {
 	r, err := d.batcher.Do(ctx, o)
+	if _, refused := errors.AsType[*driver.Refusal](err); refused {
+		// One name that the user has no right to fails all that it was sent with.
+		var replies []reply
+		if replies, err = d.eval(ctx, []op{o}); err == nil {
+			r = replies[0]
+		}
+	}
 	if err != nil {
 		r.err = err
 	}

@@ -3,8 +3,11 @@
 package redis_test
 
 import (
+	"context"
+	"fmt"
 	"os"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -125,4 +128,22 @@ func TestAFullServerStillReleases(t *testing.T) {
 
 	rt.Unlock(t, lease)
 	rt.Unlock(t, granted())
+}
+
+func TestAForbiddenNameFailsNoOther(t *testing.T) {
+	t.Parallel()
+	c := rt.Open(t, addUser(t, testserver.StartRedis(t), "~dlock:\x1f*", "~dlock:ours*", "+@all"))
+	var callers sync.WaitGroup
+	for i := range 32 {
+		callers.Go(func() {
+			name := fmt.Sprint([]string{"ours", "theirs"}[i%2], i)
+			for range 20 {
+				if err := c.Do(t.Context(), name, func(context.Context) error { return nil }); (err == nil) != (i%2 == 0) {
+					t.Errorf("%s gave error %v", name, err)
+					return
+				}
+			}
+		})
+	}
+	callers.Wait()
 }

@@ -38,7 +38,9 @@ for i = 1, redisson and 0 or n do
     queues = queues or call('EXISTS', unpack(KEYS, n + 2, 2 * n + 1))
     if queues == 0 or (queues < n and call('EXISTS', KEYS[n + i + 1]) == 0) then
       local token = next_token()
-      if call('SET', KEYS[i + 1], MARK .. ARGV[a + 1] .. ':' .. token .. ':' .. ARGV[a + 3], 'NX', 'PX', ARGV[a + 2]) then
+      -- A server that is full must still serve the rest of the batch.
+      local set = redis.pcall('SET', KEYS[i + 1], MARK .. ARGV[a + 1] .. ':' .. token .. ':' .. ARGV[a + 3], 'NX', 'PX', ARGV[a + 2])
+      if set and set.ok then
         replies[i] = token
       else
         last_token = last_token - 1
