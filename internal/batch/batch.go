@@ -38,15 +38,18 @@ type Batcher[In, Out any] struct {
 // at most lanes runs under way.
 func New[In, Out any](size, lanes int, run Run[In, Out]) *Batcher[In, Out] {
 	ctx, stop := context.WithCancel(context.Background())
-	return &Batcher[In, Out]{run: run, size: size, ample: size, alone: lanes, lanes: lanes, ctx: ctx, stop: stop}
+	b := &Batcher[In, Out]{run: run, size: size, ample: size, alone: lanes, lanes: lanes, ctx: ctx, stop: stop}
+	if lanes > 1 {
+		b.ample = min(size, 32) // so that the store works on one group while the next is gathered
+	}
+	return b
 }
 
 // NewPipeline returns a Batcher for a store that takes requests faster than it
-// answers them. No call waits for an earlier reply, and groups are kept small
-// enough that the store works on one while the next is gathered.
+// answers them. No call waits for an earlier reply.
 func NewPipeline[In, Out any](size int, run Run[In, Out]) *Batcher[In, Out] {
 	b := New(size, math.MaxInt, run)
-	b.ample, b.alone = min(size, 32), 1
+	b.alone = 1
 	return b
 }
 

@@ -76,12 +76,23 @@ func encode(ops []rows.Op) (a arguments) {
 	return a
 }
 
+// onePacket is how many bytes of name and text a call may have, and still not be
+// cut in two by the network. The function apply guards against that for the rest.
+const onePacket = 500
+
+func (t *leases) call(batch *pgx.Batch, a arguments) *pgx.QueuedQuery {
+	if len(a.kinds) == 1 && len(a.names[0])+len(a.texts[0]) <= onePacket {
+		return batch.Queue(t.queries["alone"], a.keys[0], a.kinds[0], a.names[0], a.ids[0], a.modes[0], a.limits[0], a.spans[0], a.texts[0], t.listener.channel)
+	}
+	return batch.Queue(t.queries["apply"], a.keys, a.kinds, a.lone, a.names, a.ids, a.modes, a.limits, a.spans, a.texts, t.listener.channel)
+}
+
 func (t *leases) Apply(ctx context.Context, ops []rows.Op) ([]rows.Result, error) {
 	a := encode(ops)
 	results := make([]rows.Result, len(ops))
 	answered := 0
 	err := t.transact(ctx, func(batch *pgx.Batch) {
-		batch.Queue(t.queries["apply"], a.keys, a.kinds, a.lone, a.names, a.ids, a.modes, a.limits, a.spans, a.texts, t.listener.channel).Query(func(found pgx.Rows) error {
+		t.call(batch, a).Query(func(found pgx.Rows) error {
 			var r reply
 			_, err := pgx.ForEachRow(found, []any{&r.op, &r.outcome, &r.number, &r.note, &r.waiters, &r.owner, &r.age, &r.left}, func() error {
 				results[r.op-1] = r.result(ops[r.op-1])

@@ -185,3 +185,30 @@ BEGIN
     RETURN NEXT;
   END LOOP;
 END $$;
+
+-- Runs a batch of one. Arrays and joins would be most of what it costs to take
+-- a free name or to release a lone holder, so those are done here without.
+CREATE OR REPLACE FUNCTION {table_alone}(key integer, kind text, name_ bytea, id_ text, mode_ integer, permits_ integer, span bigint, text_ bytea, channel_ text,
+  OUT op bigint, OUT outcome text, OUT number bigint, OUT note bytea, OUT waiters bigint, OUT holder_owner bytea, OUT holder_age bigint, OUT holder_left bigint)
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+  now_ bigint;
+BEGIN
+  -- These are assignments, which unlike PERFORM start no query.
+  outcome := pg_advisory_xact_lock('{table}'::regclass::oid::integer, key);
+  outcome := set_config('synchronous_commit', CASE kind WHEN 'l' THEN 'off' ELSE replace(current_setting('synchronous_commit'), 'off', 'on') END, true);
+  now_ := date_part('epoch', clock_timestamp()) * 1000000;
+  IF kind = 'l' THEN
+    DELETE FROM {table} WHERE name = name_ AND held AND slot = '' AND id = id_ AND expires > now_ AND broken = '' AND claimant <> '~'
+      AND NOT EXISTS (SELECT FROM {table} WHERE name = name_ AND NOT held)
+    RETURNING 1, '' INTO op, outcome;
+  ELSIF kind IN ('j', 't') AND mode_ = 0 THEN
+    INSERT INTO {table} (since, expires, mode, permits, held, name, slot, id, owner)
+    SELECT now_, now_ + span, 0, 0, true, name_, '', id_, text_ WHERE NOT EXISTS (SELECT FROM {table} WHERE name = name_)
+    RETURNING 1, 'h', seq INTO op, outcome, number;
+  END IF;
+  IF op IS NULL THEN
+    SELECT * INTO op, outcome, number, note, waiters, holder_owner, holder_age, holder_left
+    FROM {table_apply}(ARRAY[key], ARRAY[kind], '{f}', ARRAY[name_], ARRAY[id_], ARRAY[mode_], ARRAY[permits_], ARRAY[span], ARRAY[text_], channel_);
+  END IF;
+END $$;

@@ -16,6 +16,9 @@ BEGIN ISOLATION LEVEL READ COMMITTED
 -- name: apply
 SELECT * FROM {table_apply}($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
 
+-- name: alone
+SELECT * FROM {table_alone}($1, $2, $3, $4, $5, $6, $7, $8, $9)
+
 -- name: read
 SELECT (date_part('epoch', statement_timestamp()) * 1000000)::bigint, name, id, seq, held, mode, permits, owner, since, expires, claimant, broken
 FROM {table} WHERE name = ANY (ARRAY(SELECT DISTINCT name FROM {table} WHERE name >= $1 AND name < $2 ORDER BY name LIMIT $3))

@@ -3,9 +3,13 @@ CREATE TABLE IF NOT EXISTS "old_lease_meta" (
   one      boolean PRIMARY KEY DEFAULT true CHECK (one),
   format   integer NOT NULL,
   strategy text    NOT NULL,
-  scope    text    NOT NULL -- random, and part of each advisory lock's key
+  scope    text    NOT NULL -- part of each advisory lock's key
 );
-INSERT INTO "old_lease_meta" VALUES (true, 1, 'lease', gen_random_uuid()) ON CONFLICT DO NOTHING;
+
+-- A table that is made again gets the same scope, which running clients still use.
+INSERT INTO "old_lease_meta" VALUES (true, 1, 'lease', (pg_identify_object('pg_class'::regclass, '"old_lease_meta"'::regclass, 0)).identity)
+ON CONFLICT DO NOTHING;
+
 CREATE TABLE IF NOT EXISTS "old_lease" (
   seq      bigint  GENERATED ALWAYS AS IDENTITY, -- the order of arrival, and a holder's token
   since    bigint  NOT NULL,                     -- times are microseconds since 1970
@@ -22,7 +26,11 @@ CREATE TABLE IF NOT EXISTS "old_lease" (
   broken   bytea   NOT NULL DEFAULT '',
   PRIMARY KEY (name, held, slot)
 );
+
 CREATE INDEX IF NOT EXISTS "old_lease_waiters" ON "old_lease" (name, seq) WHERE NOT held;
+
+-- Says whether a ticket may join the holders. An expired one is deleted rather
+-- than skipped, so that a step back of the clock cannot revive it.
 CREATE OR REPLACE FUNCTION "old_lease_admits"(name_ bytea, mode_ integer, permits_ integer, now_ bigint)
 RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
@@ -38,6 +46,9 @@ BEGIN
   DELETE FROM "old_lease" WHERE name = name_ AND held AND expires <= now_;
   RETURN (SELECT count(*) < permits_ FROM "old_lease" WHERE name = name_ AND held);
 END $$;
+
+-- Admits the waiters whose turn has come, and says whether any are left. Each
+-- keeps its expiry, so that dead ones run out together.
 CREATE OR REPLACE FUNCTION "old_lease_settle"(name_ bytea, now_ bigint)
 RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
@@ -58,6 +69,10 @@ BEGIN
     END IF;
   END LOOP;
 END $$;
+
+-- Runs one operation. The kinds are j join, t try, r refresh, l leave, k keep
+-- (linger), c claim, b break, x break at once, and s sweep. The outcomes are
+-- h held, w waiting, n refused, g gone, c conflict of limits, and '' done.
 CREATE OR REPLACE FUNCTION "old_lease_one"(kind text, name_ bytea, id_ text, mode_ integer, permits_ integer, span bigint, text_ bytea, channel_ text, now_ bigint,
   OUT outcome text, OUT number bigint, OUT note bytea)
 LANGUAGE plpgsql AS $$
@@ -71,6 +86,7 @@ BEGIN
   queued := kind <> 'l' AND "old_lease_settle"(name_, now_);
   SELECT ctid, * INTO me FROM "old_lease"
   WHERE name = name_ AND held = ANY ('{f,t}') AND slot = ANY (ARRAY['', id_]) AND id = id_;
+
   IF FOUND AND me.expires <= now_ THEN
     DELETE FROM "old_lease" WHERE ctid = me.ctid;
     queued := "old_lease_settle"(name_, now_);
@@ -90,6 +106,7 @@ BEGIN
     RETURNING CASE WHEN held THEN 'h' ELSE 'w' END, seq INTO outcome, number;
     RETURN;
   END IF;
+
   IF kind = 'c' THEN claimants := regexp_split_to_array(encode(text_, 'escape'), ' '); END IF;
   note := me.broken;
   IF kind = 'b' THEN
@@ -110,6 +127,11 @@ BEGIN
     RETURNING CASE WHEN held THEN 'h' ELSE 'w' END, seq INTO STRICT outcome, number;
   END IF;
 END $$;
+
+-- Runs a batch in one call, so that no transaction ever waits for a client.
+-- An operation that has its name to itself, in the batch and in the table, is
+-- done together with all others of its kind. The table is often empty when it
+-- is analysed, so the planner is told to use the index whatever it thinks.
 CREATE OR REPLACE FUNCTION "old_lease_apply"(keys integer[], kinds text[], lone boolean[], names bytea[], ids text[], modes integer[], limits integer[], spans bigint[], texts bytea[], channel_ text)
 RETURNS TABLE (op bigint, outcome text, number bigint, note bytea, waiters bigint, holder_owner bytea, holder_age bigint, holder_left bigint)
 LANGUAGE plpgsql
@@ -120,13 +142,17 @@ DECLARE
   served bigint[] := '{}';
   o record;
 BEGIN
+  -- A release that a crash undoes leaves a ticket to expire. A waiter that it
+  -- admitted loses its lease, but is still first in line, so nobody overlaps it.
   PERFORM pg_advisory_xact_lock('"old_lease"'::regclass::oid::integer, key),
     set_config('synchronous_commit', CASE WHEN kinds <@ '{l,s}' THEN 'off' ELSE replace(current_setting('synchronous_commit'), 'off', 'on') END, true)
   FROM unnest(keys) key;
+  -- A request of several packets can be cut off before its COMMIT. Only TCP ends that wait.
   IF cardinality(kinds) > 1 OR length(names[1] || texts[1]) > 500 THEN
     PERFORM set_config('tcp_user_timeout', '3s', true), set_config('tcp_keepalives_idle', '2s', true), set_config('tcp_keepalives_interval', '1s', true);
   END IF;
   now_ := date_part('epoch', clock_timestamp()) * 1000000;
+
   IF 'l' = ANY (kinds) THEN
     outcome := '';
     FOR op IN
@@ -156,6 +182,7 @@ BEGIN
     LOOP served := served || op; RETURN NEXT; END LOOP;
   END IF;
   IF cardinality(served) = cardinality(kinds) THEN RETURN; END IF;
+
   FOR o IN
     SELECT * FROM unnest(kinds, names, ids, modes, limits, spans, texts) WITH ORDINALITY a(kind, name, id, mode, permits, span, words, n)
     WHERE a.n <> ALL (served)
@@ -170,6 +197,38 @@ BEGIN
     RETURN NEXT;
   END LOOP;
 END $$;
+
+-- Runs a batch of one. Arrays and joins would be most of what it costs to take
+-- a free name or to release a lone holder, so those are done here without.
+CREATE OR REPLACE FUNCTION "old_lease_alone"(key integer, kind text, name_ bytea, id_ text, mode_ integer, permits_ integer, span bigint, text_ bytea, channel_ text,
+  OUT op bigint, OUT outcome text, OUT number bigint, OUT note bytea, OUT waiters bigint, OUT holder_owner bytea, OUT holder_age bigint, OUT holder_left bigint)
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+  now_ bigint;
+BEGIN
+  -- These are assignments, which unlike PERFORM start no query.
+  outcome := pg_advisory_xact_lock('"old_lease"'::regclass::oid::integer, key);
+  outcome := set_config('synchronous_commit', CASE kind WHEN 'l' THEN 'off' ELSE replace(current_setting('synchronous_commit'), 'off', 'on') END, true);
+  now_ := date_part('epoch', clock_timestamp()) * 1000000;
+  IF kind = 'l' THEN
+    DELETE FROM "old_lease" WHERE name = name_ AND held AND slot = '' AND id = id_ AND expires > now_ AND broken = '' AND claimant <> '~'
+      AND NOT EXISTS (SELECT FROM "old_lease" WHERE name = name_ AND NOT held)
+    RETURNING 1, '' INTO op, outcome;
+  ELSIF kind IN ('j', 't') AND mode_ = 0 THEN
+    INSERT INTO "old_lease" (since, expires, mode, permits, held, name, slot, id, owner)
+    SELECT now_, now_ + span, 0, 0, true, name_, '', id_, text_ WHERE NOT EXISTS (SELECT FROM "old_lease" WHERE name = name_)
+    RETURNING 1, 'h', seq INTO op, outcome, number;
+  END IF;
+  IF op IS NULL THEN
+    SELECT * INTO op, outcome, number, note, waiters, holder_owner, holder_age, holder_left
+    FROM "old_lease_apply"(ARRAY[key], ARRAY[kind], '{f}', ARRAY[name_], ARRAY[id_], ARRAY[mode_], ARRAY[permits_], ARRAY[span], ARRAY[text_], channel_);
+  END IF;
+END $$;
+
+-- Numbers start at the time in microseconds, so that tokens still rise when
+-- the table has been dropped and made again.
+SELECT setval(s, (extract(epoch FROM now()) * 1000000)::bigint)
+FROM pg_get_serial_sequence('"old_lease"', 'seq') s WHERE pg_sequence_last_value(s::regclass) IS NULL;
 INSERT INTO old_lease OVERRIDING SYSTEM VALUE VALUES
   (999999999999999, 1e15, 9e15, 0, 0, true, 'job', '', 'AAAAAAAAAAAAAAAAAAAAAAAAAA', 'old holder', '', '-', ''),
   (1000000000000000, 1e15, 9e15, 0, 0, false, 'job', 'BBBBBBBBBBBBBBBBBBBBBBBBBB', 'BBBBBBBBBBBBBBBBBBBBBBBBBB', 'old waiter', 'dlock_old', '', '');
