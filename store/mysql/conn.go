@@ -91,6 +91,15 @@ func (db *database) borrow(ctx context.Context, fn func(*conn) error) error {
 	return classify(err)
 }
 
+// transact is borrow, repeated while the server picks fn as the victim of a deadlock.
+func (db *database) transact(ctx context.Context, fn func(*conn) error) error {
+	for {
+		if err := db.borrow(ctx, fn); code(err) != errDeadlock {
+			return err
+		}
+	}
+}
+
 // read runs a query. The commit is for a pool that has autocommit off.
 func (db *database) read(ctx context.Context, query string, scan scanner) error {
 	return db.borrow(ctx, func(c *conn) error { return c.run(ctx, script(query, "COMMIT"), scan) })

@@ -21,8 +21,11 @@ import (
 //go:embed sql
 var files embed.FS
 
+const now = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))"
+
 var abbreviations = strings.NewReplacer(
-	"{now}", "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))",
+	"{now}", now,
+	"{releasable}", "expires > "+now+" AND LENGTH(claimant) + LENGTH(broken) = 0",
 	"{all}", "LIMIT 1000000000", // in place of the session's sql_select_limit
 	"{columns}", "name, id, seq, held, mode, permits, owner, since, expires, claimant, broken",
 )
@@ -60,7 +63,7 @@ type database struct {
 
 func connect(ctx context.Context, pool *sql.DB, owned bool, settings sqltable.Settings, notify driver.Notify) (driver.Driver, error) {
 	db := &database{Settings: settings, pool: pool, owned: owned, queries: rows.Queries(load(settings, "queries"))}
-	err := retry(func() error { return db.borrow(ctx, func(c *conn) error { return db.setUp(ctx, c) }) })
+	err := db.transact(ctx, func(c *conn) error { return db.setUp(ctx, c) })
 	if err != nil {
 		_ = db.Close()
 		return nil, err
@@ -187,13 +190,4 @@ func classify(err error) error {
 		return driver.Unsupportedf("dlock needs MySQL 8 or MariaDB 10.6, and parameters that are the driver's or the server's: %w", err)
 	}
 	return err
-}
-
-// retry repeats fn while the server picks it as the victim of a deadlock.
-func retry(fn func() error) error {
-	for {
-		if err := fn(); code(err) != errDeadlock {
-			return err
-		}
-	}
 }

@@ -5,23 +5,45 @@ import (
 	"database/sql"
 	"slices"
 
+	"github.com/dlock/dlock/internal/driver"
 	"github.com/dlock/dlock/internal/rows"
 )
 
 // leases is the table of the lease strategy.
 type leases struct{ *database }
 
-func (t leases) Apply(ctx context.Context, ops []rows.Op) (results []rows.Result, err error) {
-	err = retry(func() error {
-		return t.borrow(ctx, func(c *conn) error {
-			if results, err = t.shortcut(ctx, c, ops); results == nil && err == nil {
-				results, err = rows.Decide(ctx, newTx(t.database, c, ops), ops)
-			}
+func (t leases) Apply(ctx context.Context, ops []rows.Op) ([]rows.Result, error) {
+	var served map[int]driver.Answer
+	err := t.transact(ctx, func(c *conn) (err error) {
+		served, err = t.shortcut(ctx, c, ops)
+		return err
+	})
+	var (
+		rest    []rows.Op
+		decided []rows.Result
+	)
+	for i, op := range ops {
+		if _, ok := served[i]; !ok {
+			rest = append(rest, op)
+		}
+	}
+	if err == nil && rest != nil {
+		err = t.transact(ctx, func(c *conn) (err error) {
+			decided, err = rows.Decide(ctx, newTx(t.database, c, rest), rest)
 			return err
 		})
-	})
+	}
 	if err != nil {
 		return nil, err
+	}
+
+	results := make([]rows.Result, len(ops))
+	for i := range results {
+		if answer, ok := served[i]; ok {
+			results[i].Answer = answer
+		} else {
+			results[i], decided = decided[0], decided[1:]
+		}
 	}
 	return results, nil
 }

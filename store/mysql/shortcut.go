@@ -3,6 +3,8 @@ package mysql
 import (
 	"context"
 	sqldriver "database/sql/driver"
+	"maps"
+	"slices"
 
 	"github.com/go-sql-driver/mysql"
 
@@ -10,31 +12,89 @@ import (
 	"github.com/dlock/dlock/internal/rows"
 )
 
-// shortcut takes a free name or releases a lone holder in one round trip, for a
-// call that has no company. Otherwise it changes no ticket, and returns nil.
-func (t leases) shortcut(ctx context.Context, c *conn, ops []rows.Op) ([]rows.Result, error) {
-	// Only dlock's own connections are known to commit, and to count changed rows.
-	if len(ops) != 1 || !t.owned {
-		return nil, nil
-	}
-	op, ticket := ops[0], ops[0].Ticket
-	switch op.Kind {
-	case rows.Join:
-		const update, insert = 2, 3 // among the script's statements
-		changed, numbers, err := c.exec(ctx, t.sql("take free", bucketOf(op.Name), literal(op.Name),
-			literal(ticket.ID), uint8(ticket.Mode), ticket.Limit, literal(ticket.Owner), rows.Time(0).Add(ticket.TTL)))
-		if err != nil || changed[insert] != 1 {
-			return nil, err
+// shortcut takes free names and releases lone holders in one round trip, and
+// returns their answers by index. It may also have joined other tickets, which
+// is harmless, since Join can be repeated.
+func (t leases) shortcut(ctx context.Context, c *conn, ops []rows.Op) (map[int]driver.Answer, error) {
+	var joins, leaves []int
+	names := make(map[string]bool, len(ops))
+	for i, op := range ops {
+		switch names[op.Name] = true; op.Kind {
+		case rows.Join:
+			joins = append(joins, i)
+		case rows.Leave:
+			leaves = append(leaves, i)
 		}
-		return []rows.Result{{Answer: driver.Answer{State: driver.Held, Token: numbers[update], TTL: ticket.TTL}}}, nil
-	case rows.Leave:
+	}
+	switch {
+	case !t.owned: // Only dlock's own connections are known to commit, and to count changed rows.
+		return nil, nil
+	case len(names) < len(ops) || len(joins)+len(leaves) == 0:
+		return nil, nil
+	case len(ops) == 1:
+		return t.alone(ctx, c, ops[0])
+	}
+	return t.together(ctx, c, ops, joins, leaves)
+}
+
+func (t leases) alone(ctx context.Context, c *conn, op rows.Op) (map[int]driver.Answer, error) {
+	ticket := op.Ticket
+	if op.Kind == rows.Leave {
 		changed, _, err := c.exec(ctx, t.sql("release lone", literal(op.Name), literal(ticket.ID)))
 		if err != nil || changed[0] != 1 {
 			return nil, err
 		}
-		return []rows.Result{{}}, nil
+		return map[int]driver.Answer{0: {}}, nil
 	}
-	return nil, nil
+	const update, insert = 2, 3 // among the script's statements
+	changed, numbers, err := c.exec(ctx, t.sql("take free", bucketOf(op.Name), literal(op.Name),
+		literal(ticket.ID), uint8(ticket.Mode), ticket.Limit, literal(ticket.Owner), rows.Time(0).Add(ticket.TTL)))
+	if err != nil || changed[insert] != 1 {
+		return nil, err
+	}
+	return map[int]driver.Answer{0: {State: driver.Held, Token: numbers[update], TTL: ticket.TTL}}, nil
+}
+
+// together numbers its joins from the greatest of their buckets, and raises them all past that.
+func (t leases) together(ctx context.Context, c *conn, ops []rows.Op, joins, leaves []int) (map[int]driver.Answer, error) {
+	var (
+		statements    = []string{t.sql("read committed"), "START TRANSACTION"}
+		scanners      []scanner
+		used          = map[int64]bool{}
+		taken, locked int
+		last          int64
+		released      []string
+	)
+	if joins != nil {
+		takers := join(joins, ",", func(i int) string {
+			name, ticket := ops[i].Name, ops[i].Ticket
+			used[bucketOf(name)] = true
+			return t.sql("taker", literal(name), literal(ticket.ID), i+1, uint8(ticket.Mode), ticket.Limit, literal(ticket.Owner), rows.Time(0).Add(ticket.TTL))
+		})
+		statements = append(statements, t.sql("lock buckets", join(slices.Collect(maps.Keys(used)), ",", number), len(ops)), t.sql("take all", takers))
+		scanners = append(scanners, into(&taken, &locked, &last))
+	}
+	if leaves != nil {
+		statements = append(statements, t.sql("release all",
+			join(leaves, ",", func(i int) string { return literal(ops[i].Name) }), join(leaves, ",", func(i int) string { return literal(ops[i].Ticket.ID) })))
+		scanners = append(scanners, appendTo(&released))
+	}
+	if err := c.run(ctx, script(append(statements, "COMMIT")...), scanners...); err != nil {
+		return nil, err
+	}
+
+	served := make(map[int]driver.Answer, len(ops))
+	if taken == len(joins) && locked == len(used) {
+		for _, i := range joins {
+			served[i] = driver.Answer{State: driver.Held, Token: last + int64(i+1), TTL: ops[i].Ticket.TTL}
+		}
+	}
+	for _, i := range leaves {
+		if slices.Contains(released, ops[i].Ticket.ID) {
+			served[i] = driver.Answer{}
+		}
+	}
+	return served, nil
 }
 
 // exec returns each statement's count of changed rows, and its LAST_INSERT_ID.

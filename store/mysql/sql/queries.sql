@@ -84,7 +84,22 @@ FROM DUAL WHERE ROW_COUNT() = 1 ON DUPLICATE KEY UPDATE name = name;
 COMMIT
 
 -- name: release lone
-DELETE FROM {table} WHERE name = %s AND id = %s AND expires > {now} AND LENGTH(claimant) + LENGTH(broken) = 0
+DELETE FROM {table} WHERE name = %s AND id = %s AND {releasable}
+
+-- name: lock buckets
+SELECT MAX(seq), COUNT(*), {now} INTO @dlock_seq, @dlock_buckets, @dlock_now FROM {table_buckets} FORCE INDEX (PRIMARY) WHERE bucket IN (%s) {all} FOR UPDATE;
+UPDATE {table_buckets} FORCE INDEX (PRIMARY) SET seq = @dlock_seq + %d WHERE bucket IN (%[1]s)
+
+-- name: take all
+INSERT INTO {table} ({columns}) VALUES %s ON DUPLICATE KEY UPDATE name = name;
+SELECT ROW_COUNT(), @dlock_buckets, COALESCE(@dlock_seq, 0) {all}
+
+-- name: taker
+(%s,%s,@dlock_seq+%d,1,%d,%d,%s,@dlock_now,@dlock_now+%d,X'',X'')
+
+-- name: release all
+SELECT id FROM {table} FORCE INDEX (PRIMARY) WHERE name IN (%s) AND id IN (%s) AND {releasable} {all} FOR UPDATE;
+DELETE {table} FROM {table} FORCE INDEX (PRIMARY) WHERE name IN (%[1]s) AND id IN (%[2]s) AND {releasable}
 
 -- name: read
 (SELECT {now}, {columns} FROM {table} WHERE name >= %s AND name < %s ORDER BY name LIMIT %d) UNION ALL
