@@ -130,7 +130,7 @@ func flags(t *testing.T) (lines []string) {
 	output(t, "go", "build", "-o", program, module+"/cmd/dlock")
 	for _, command := range commandLine.FindAllStringSubmatch(output(t, program, "--help"), -1) {
 		for _, flag := range flagLine.FindAllStringSubmatch(output(t, program, command[1], "--help"), -1) {
-			for _, spelling := range strings.Fields(strings.TrimSuffix(flag[1], ",") + " " + flag[2]) {
+			for spelling := range strings.FieldsSeq(strings.TrimSuffix(flag[1], ",") + " " + flag[2]) {
 				lines = append(lines, "command: "+command[1]+" "+spelling+"\n")
 			}
 		}
