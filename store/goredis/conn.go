@@ -83,19 +83,21 @@ func (c *conn) EvalAndWait(ctx context.Context, keys, args []string, replicas in
 				return r, err
 			}
 		}
-		pinned := primary.Conn()
-		defer pinned.Close()
-		if r.reply, err = eval(ctx, pinned.Process, keys, args); err != nil {
-			if c.cluster != nil {
-				c.cluster.ReloadState(ctx) // The slot may have moved.
+		// Without keys this only pins a connection. Conn would too, but it races
+		// with the client for their options.
+		err = primary.Watch(ctx, func(pinned *redis.Tx) (err error) {
+			if r.reply, err = eval(ctx, pinned.Process, keys, args); err != nil {
+				return err
 			}
-			return r, err
+			wait := once{redis.NewCmd(ctx, "wait", replicas, redisdriver.WaitMillis)}
+			if err = pinned.Process(ctx, wait); err == nil {
+				r.acknowledged, err = wait.Int64()
+			}
+			return err
+		})
+		if err != nil && c.cluster != nil {
+			c.cluster.ReloadState(ctx) // The slot may have moved.
 		}
-		wait := once{redis.NewCmd(ctx, "wait", replicas, redisdriver.WaitMillis)}
-		if err := pinned.Process(ctx, wait); err != nil {
-			return r, err
-		}
-		r.acknowledged, err = wait.Int64()
 		return r, err
 	})
 	return r.reply, int(r.acknowledged), err
