@@ -36,6 +36,7 @@ type Hold struct {
 	expiry   time.Duration // the deadline without its margin
 	end      time.Duration // what a fixed lease may not outlast, or never
 	due      time.Duration // when the timer next attends to it
+	asked    time.Duration // when its latest refresh was sent, until that has an outcome
 	slot     int           // 1 + its index in k.schedule, or 0
 	wait     *wait         // until it is holding
 	trouble  error         // why the last call failed; nil after an answer

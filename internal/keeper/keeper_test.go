@@ -163,6 +163,44 @@ func TestHungRenewalIsSentAgain(t *testing.T) {
 	})
 }
 
+// A plodder renews one ticket at a time, in the order in which they were sent.
+type plodder struct {
+	driver.Driver
+	turn chan struct{}
+	each time.Duration
+}
+
+func (p plodder) Refresh(ctx context.Context, tickets []*driver.Ticket, report driver.Report) {
+	p.turn <- struct{}{}
+	defer func() { <-p.turn }()
+	for i := range tickets {
+		sleep(ctx, p.each)
+		p.Driver.Refresh(ctx, tickets[i:i+1], func(_ int, a driver.Answer, err error) { report(i, a, err) })
+	}
+}
+
+func TestAStoreThatIsBehindGetsNoRepeats(t *testing.T) {
+	tell(t, func(s *story) {
+		const locks = 100
+		k := s.keeper(driver.NewStore(func(ctx context.Context, notify driver.Notify) (driver.Driver, error) {
+			d, err := s.store.WithPrefix("").Connect(ctx, notify)
+			return plodder{d, make(chan struct{}, 1), ttl * 4 / 10 / locks}, err
+		}))
+		holds := make([]*Hold, locks)
+		for i := range holds {
+			var err error
+			holds[i], err = k.Acquire(s.Context(), Request{Name: fmt.Sprint(i), TTL: ttl})
+			s.must(err)
+		}
+
+		time.Sleep(10 * ttl)
+
+		for _, h := range holds {
+			s.must(h.Err())
+		}
+	})
+}
+
 func TestRenewalIsRetriedUntilTheDeadline(t *testing.T) {
 	tell(t, func(s *story) {
 		h := s.hold(s.mine, request())

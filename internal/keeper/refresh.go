@@ -16,14 +16,30 @@ type errand struct {
 	err      error
 }
 
-// dispatch notes that a refresh of h is about to be sent. If it hangs, another
-// goes out beside it, since whichever is answered first will do.
-func (h *Hold) dispatch(now time.Duration) errand {
-	again := max(h.ttl/6, 20*time.Millisecond)
+// A backlog is the oldest of the renewals that were answered lately.
+type backlog struct{ sent, answered time.Duration }
+
+// hang is how long a refresh of h may go without an answer. Another then goes
+// out beside it, since whichever is answered first will do.
+func (h *Hold) hang() time.Duration {
+	d := max(h.ttl/6, 20*time.Millisecond)
 	if h.phase == waiting {
-		again = min(max(again, 100*time.Millisecond), recheck)
+		return min(max(d, 100*time.Millisecond), recheck)
 	}
-	h.k.plan(h, about(now, again))
+	return d
+}
+
+// inLine reports whether the store is still working through the renewals up to
+// h's. To send that again would only put it further behind.
+func (h *Hold) inLine(now time.Duration) bool {
+	b := h.k.backlog
+	return h.phase == holding && h.asked != 0 && b.sent != 0 && b.sent <= h.asked && now < b.answered+h.hang()
+}
+
+// dispatch notes that a refresh of h is about to be sent.
+func (h *Hold) dispatch(now time.Duration) errand {
+	h.asked = now
+	h.k.plan(h, about(now, h.hang()))
 	return errand{h: h, sent: now, admitted: h.admitted, renewal: h.phase == holding}
 }
 
@@ -48,7 +64,14 @@ func (k *Keeper) refresh(ctx context.Context, errands []errand) {
 		e := &errands[i]
 		e.err = plain(err)
 		k.mu.Lock()
-		tell := e.h.hear(*e, a, k.clock.now())
+		now := k.clock.now()
+		if b := k.backlog; e.renewal && err == nil && (b.sent == 0 || e.sent <= b.sent || now > b.answered+e.h.hang()/2) {
+			k.backlog = backlog{e.sent, now}
+		}
+		if e.h.asked == e.sent {
+			e.h.asked = 0
+		}
+		tell := e.h.hear(*e, a, now)
 		k.mu.Unlock()
 		tell.now()
 	})

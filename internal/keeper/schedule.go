@@ -93,6 +93,8 @@ func (k *Keeper) tick() {
 			k.sweepNow(h)
 		case h.phase == holding && now >= time.Duration(h.deadline.Load()):
 			losses = append(losses, h.checkDeadline(now))
+		case h.inLine(now):
+			k.plan(h, k.backlog.answered+h.hang())
 		default:
 			stale = append(stale, h.dispatch(now))
 		}
