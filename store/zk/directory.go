@@ -97,7 +97,7 @@ func (t *ticket) prepareDir(missing bool) (marked bool, err error) {
 		return marked, nil
 	}
 	if marked, err = t.readMarker(t.dir); errors.Is(err, gozk.ErrNoNode) {
-		t.madeDir = true
+		t.madeDir, t.oneOff = true, !seen
 		_, err = t.conn.CreateContainer(t.dir, marker, gozk.FlagContainer, t.acl)
 		switch marked = err == nil; {
 		case errors.Is(err, gozk.ErrNodeExists):

@@ -31,7 +31,13 @@ func (t *ticket) leave() (driver.Answer, error) {
 		}
 	}
 	if _, known := t.about(remove); known {
-		return t.remove()
+		answer, err := t.remove()
+		if t.oneOff && err == nil && answer.State != driver.Gone {
+			// The server removes only 10,000 empty directories a minute. Ours has
+			// this version unless another ticket has been in it.
+			t.write(change{verb: remove, path: t.dir, version: 1})
+		}
+		return answer, err
 	}
 	if t.madeDir {
 		// The server keeps a container that never had a child. If making it

@@ -30,6 +30,7 @@ func TestOnAServer(t *testing.T) {
 		"many locks are cheap":         manyLocksAreCheap,
 		"TTLs are clamped":             ttlsAreClamped,
 		"idle sessions are closed":     idleSessionsAreClosed,
+		"one-off names leave nothing":  oneOffNamesLeaveNothing,
 		"a deleted root comes back":    deletedRootComesBack,
 		"an ended session grants none": endedSessionGrantsNothing,
 		"a wrong limit fails no other": wrongLimitFailsNobodyElse,

@@ -175,3 +175,13 @@ func idleSessionsAreClosed(t *testing.T, server *testserver.Server) {
 	eventually(t, "all but the busy and the latest to close", func() bool { return sessions()-before <= 2 })
 	must(t, lease.Unlock(t.Context()))
 }
+
+func oneOffNamesLeaveNothing(t *testing.T, server *testserver.Server) {
+	conn, c := plain(t, server.Addr), open(t, "zk://"+server.Addr+"/once")
+	for i := range 20 {
+		must(t, hold(t, c, fmt.Sprint("order-", i)).Unlock(t.Context()))
+		if left, _, err := conn.Children("/once"); len(left) > 0 || err != nil {
+			t.Fatalf("%v is left, with error %v", left, err)
+		}
+	}
+}

@@ -24,6 +24,7 @@ type ticket struct {
 	turn    sync.Mutex
 	doubt   bool // a node may have been created that we do not know of
 	madeDir bool
+	oneOff  bool // it made the directory, for a name that had not been used lately
 
 	// The client's mutex guards the rest.
 	held    bool
