@@ -47,7 +47,7 @@ func parse(args []string, output io.Writer) (*plan, error) {
 	flags.IntVar(&p.rounds, "rounds", 3, "how many turns each contender gets")
 	flags.DurationVar(&p.duration, "duration", 250*time.Millisecond, "the length of a turn; one of hot is three times this")
 	flags.DurationVar(&p.hold, "hold", 10*time.Second, "how long held keeps its locks; hoard, and held with a delay, take two thirds of this")
-	flags.DurationVar(&p.patience, "patience", 20*time.Second, "how long held and hoard may spend taking locks, before they go on with fewer")
+	flags.DurationVar(&p.patience, "patience", 30*time.Second, "how long held and hoard may spend taking locks, before they go on with fewer")
 	flags.IntVar(&p.locks, "locks", 10_000, "the locks of held; hoard has ten times as many")
 	flags.IntVar(&p.waiters, "waiters", 100, "the waiters on one name, and then ten times as many")
 	flags.IntVar(&p.names, "names", 1_000_000, "the names to use once each on Redis")

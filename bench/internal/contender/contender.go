@@ -36,6 +36,7 @@ type Client interface {
 // A Hold is one acquisition.
 type Hold interface {
 	Token() int64 // 0 if there is none
+	Live() bool   // false once the holder has been told of a loss
 	Unlock() error
 }
 
@@ -50,6 +51,7 @@ var free = context.Background()
 type unlocker func() error
 
 func (unlocker) Token() int64    { return 0 }
+func (unlocker) Live() bool      { return true }
 func (u unlocker) Unlock() error { return u() }
 
 // A peer is a Client made of two functions.

@@ -37,6 +37,8 @@ func (c client) Lock(ctx context.Context, name string) (Hold, error) {
 
 type lease struct{ *dlock.Lease }
 
+func (l lease) Live() bool { return l.Context().Err() == nil }
+
 func (l lease) Unlock() error {
 	err := l.Lease.Unlock(context.Background())
 	if errors.Is(err, dlock.ErrLost) {

@@ -2,19 +2,22 @@ package workload
 
 import (
 	"context"
+	"slices"
 	"strconv"
-	"sync/atomic"
+	"sync"
 
 	"github.com/dlock/dlock/bench/internal/contender"
 )
 
 // A guard watches one name. It counts a violation when somebody gets in while
-// another is inside, or with a token that is no greater than the last.
+// another is inside and knows of no loss, or with a token that is no greater than the last.
 type guard struct {
-	rig    *Rig
-	name   string
-	inside atomic.Int32
-	token  atomic.Int64
+	rig  *Rig
+	name string
+
+	mu     sync.Mutex
+	inside []contender.Hold
+	token  int64
 }
 
 func (r *Rig) guard(i int) *guard { return &guard{rig: r, name: r.prefix + strconv.Itoa(i)} }
@@ -24,15 +27,20 @@ func (g *guard) lock(ctx context.Context, client contender.Client) (contender.Ho
 	if err != nil {
 		return nil, err
 	}
-	crowded, token := g.inside.Add(1) > 1, hold.Token()
-	if last := g.token.Swap(token); crowded || (last != 0 && token <= last) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if slices.ContainsFunc(g.inside, contender.Hold.Live) || (g.token != 0 && hold.Token() <= g.token) {
 		g.rig.violations.Add(1)
 	}
+	g.inside, g.token = append(g.inside, hold), hold.Token()
 	return hold, nil
 }
 
 func (g *guard) unlock(hold contender.Hold) error {
-	g.inside.Add(-1)
+	// Two are inside only after a loss or a violation. Either way, the older can go.
+	g.mu.Lock()
+	g.inside = slices.Delete(g.inside, 0, 1)
+	g.mu.Unlock()
 	return hold.Unlock()
 }
 

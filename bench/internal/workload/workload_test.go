@@ -18,6 +18,7 @@ type sham struct {
 func (s sham) Lock(context.Context, string) (contender.Hold, error) { return s, nil }
 func (s sham) Close() error                                         { return nil }
 func (s sham) Token() int64                                         { return s.token() }
+func (s sham) Live() bool                                           { return true }
 func (s sham) Unlock() error                                        { return s.unlock }
 
 func (s sham) contender() contender.Contender {
