@@ -62,7 +62,7 @@ type Keeper struct {
 	stopped  bool
 	live     map[string]*Hold // joining, waiting or holding, by id
 	schedule schedule
-	backlog  backlog
+	backlogs [64]backlog // by class
 	timer    *time.Timer
 	wakeAt   time.Duration // when timer fires, or never
 	litter   []*Hold       // due for a sweep

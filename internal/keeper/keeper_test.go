@@ -201,6 +201,67 @@ func TestAStoreThatIsBehindGetsNoRepeats(t *testing.T) {
 	})
 }
 
+func TestShortLeasesDoNotWaitBehindLongOnes(t *testing.T) {
+	for _, short := range []int{1, 20} {
+		tell(t, func(s *story) {
+			const long = 2000
+			k := s.keeper(driver.NewStore(func(ctx context.Context, notify driver.Notify) (driver.Driver, error) {
+				d, err := s.store.WithPrefix("").Connect(ctx, notify)
+				// Its requests do not wait for each other.
+				return plodder{d, make(chan struct{}, long), ttl / 2 / long}, err
+			}))
+			var holds []*Hold
+			for i := range long {
+				holds = append(holds, s.hold(k, Request{Name: fmt.Sprint(i), TTL: 6 * ttl}))
+			}
+			// These fall due at every point of the grid, so some with the long ones.
+			for i := range 4 * short {
+				holds = append(holds, s.hold(k, Request{Name: fmt.Sprint("short", i), TTL: ttl / 10}))
+				time.Sleep(ttl / 36 / time.Duration(4*short))
+			}
+
+			time.Sleep(30 * ttl)
+
+			for _, h := range holds {
+				s.must(h.Err())
+			}
+		})
+	}
+}
+
+// A staller leaves the next renewal unanswered when it is told to.
+type staller struct {
+	driver.Driver
+	next *atomic.Bool
+}
+
+func (s staller) Refresh(ctx context.Context, tickets []*driver.Ticket, report driver.Report) {
+	if s.next.Swap(false) {
+		<-ctx.Done()
+	}
+	s.Driver.Refresh(ctx, tickets, report)
+}
+
+func TestHungRenewalIsSentAgainWhileLongOnesAreAnswered(t *testing.T) {
+	tell(t, func(s *story) {
+		const long = 100
+		var stall atomic.Bool
+		k := s.keeper(driver.NewStore(func(ctx context.Context, notify driver.Notify) (driver.Driver, error) {
+			d, err := s.store.WithPrefix("").Connect(ctx, notify)
+			return staller{plodder{d, make(chan struct{}, long), ttl / 2 / long}, &stall}, err
+		}))
+		for i := range long {
+			s.hold(k, Request{Name: fmt.Sprint(i), TTL: 6 * ttl})
+		}
+		time.Sleep(about(0, 2*ttl) + ttl/100) // Their renewal is under way.
+
+		h := s.hold(k, Request{Name: "short", TTL: ttl / 10})
+		stall.Store(true)
+		time.Sleep(ttl)
+		s.must(h.Err())
+	})
+}
+
 func TestRenewalIsRetriedUntilTheDeadline(t *testing.T) {
 	tell(t, func(s *story) {
 		h := s.hold(s.mine, request())

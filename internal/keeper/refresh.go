@@ -2,6 +2,7 @@ package keeper
 
 import (
 	"context"
+	"math/bits"
 	"time"
 
 	"github.com/dlock/dlock/internal/driver"
@@ -16,8 +17,14 @@ type errand struct {
 	err      error
 }
 
-// A backlog is the oldest of the renewals that were answered lately.
+// A backlog is the oldest of a class's renewals that were answered lately.
 type backlog struct{ sent, answered time.Duration }
+
+// class is the same only for TTLs within a factor of two. Classes are refreshed
+// apart, since a delay that is nothing to a long lease would end a short one.
+func (h *Hold) class() int { return bits.Len64(uint64(h.ticket.TTL)) }
+
+func (h *Hold) backlog() *backlog { return &h.k.backlogs[h.class()] }
 
 // hang is how long a refresh of h may go without an answer. Another then goes
 // out beside it, since whichever is answered first will do.
@@ -32,7 +39,7 @@ func (h *Hold) hang() time.Duration {
 // inLine reports whether the store is still working through the renewals up to
 // h's. To send that again would only put it further behind.
 func (h *Hold) inLine(now time.Duration) bool {
-	b := h.k.backlog
+	b := h.backlog()
 	return h.phase == holding && h.asked != 0 && b.sent != 0 && b.sent <= h.asked && now < b.answered+h.hang()
 }
 
@@ -65,8 +72,8 @@ func (k *Keeper) refresh(ctx context.Context, errands []errand) {
 		e.err = plain(err)
 		k.mu.Lock()
 		now := k.clock.now()
-		if b := k.backlog; e.renewal && err == nil && (b.sent == 0 || e.sent <= b.sent || now > b.answered+e.h.hang()/2) {
-			k.backlog = backlog{e.sent, now}
+		if b := e.h.backlog(); e.renewal && err == nil && (b.sent == 0 || e.sent <= b.sent || now > b.answered+e.h.hang()/2) {
+			*b = backlog{e.sent, now}
 		}
 		if e.h.asked == e.sent {
 			e.h.asked = 0

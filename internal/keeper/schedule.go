@@ -81,7 +81,7 @@ func (k *Keeper) arm() {
 func (k *Keeper) tick() {
 	var (
 		losses []telling
-		stale  []errand
+		stale  = map[int][]errand{} // by class
 	)
 	k.mu.Lock()
 	now := k.clock.now()
@@ -94,15 +94,15 @@ func (k *Keeper) tick() {
 		case h.phase == holding && now >= time.Duration(h.deadline.Load()):
 			losses = append(losses, h.checkDeadline(now))
 		case h.inLine(now):
-			k.plan(h, k.backlog.answered+h.hang())
+			k.plan(h, h.backlog().answered+h.hang())
 		default:
-			stale = append(stale, h.dispatch(now))
+			stale[h.class()] = append(stale[h.class()], h.dispatch(now))
 		}
 	}
 	k.wakeAt = never
 	k.arm()
-	if len(stale) > 0 {
-		k.tasks.Go(func() { k.refresh(k.running, stale) })
+	for _, errands := range stale {
+		k.tasks.Go(func() { k.refresh(k.running, errands) })
 	}
 	k.mu.Unlock()
 
