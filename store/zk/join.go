@@ -86,6 +86,7 @@ func (t *ticket) enter() error {
 		if err != nil {
 			return err
 		}
+		t.oneOff = t.oneOff && marked // What is there may be another program's.
 		out := t.write(change{
 			verb: create, path: t.dir + "/" + nodeName(t.Ticket, t.kazoo), data: []byte(t.Owner), dir: t.dir, count: marked,
 		})

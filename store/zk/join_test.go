@@ -60,6 +60,29 @@ func foreignDirectoryIsKept(t *testing.T, server *testserver.Server) {
 	}
 }
 
+func foreignDirectoryOutlastsAHold(t *testing.T, server *testserver.Server) {
+	conn := plain(t, server.Addr)
+	_, err := conn.Create("/outlasts", nil, gozk.FlagPersistent, gozk.WorldACL(gozk.PermAll&^gozk.PermCreate))
+	must(t, err)
+	b := connect(t, "zk://"+server.Addr+"/outlasts")
+	ticket := b.ticket("job", driver.Exclusive, 0)
+	_, err = b.Join(t.Context(), ticket)
+	is(t, err, driver.ErrUnavailable, "denies access")
+
+	_, err = conn.SetACL("/outlasts", anybody, -1)
+	must(t, err)
+	// It gets the version of a directory that has had one ticket.
+	_, err = conn.Set(create(t, conn, "/outlasts/job", "", gozk.FlagPersistent), []byte("precious"), 0)
+	must(t, err)
+	_, err = b.Join(t.Context(), ticket)
+	must(t, err)
+	b.leave(t, ticket)
+
+	if data, _, err := conn.Get("/outlasts/job"); string(data) != "precious" {
+		t.Errorf("the directory has %q, %v", data, err)
+	}
+}
+
 func idleClientForgetsNames(t *testing.T, server *testserver.Server) {
 	b := connect(t, "zk://"+server.Addr+"/forgotten")
 	b.leave(t, b.line(t, 1, driver.Exclusive, 0)[0])

@@ -35,6 +35,7 @@ func TestOnAServer(t *testing.T) {
 		"an ended session grants none": endedSessionGrantsNothing,
 		"a wrong limit fails no other": wrongLimitFailsNobodyElse,
 		"a foreign directory is kept":  foreignDirectoryIsKept,
+		"a foreign directory outlasts": foreignDirectoryOutlastsAHold,
 		"an idle client forgets names": idleClientForgetsNames,
 	})
 }
