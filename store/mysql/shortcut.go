@@ -1,6 +1,7 @@
 package mysql
 
 import (
+	"cmp"
 	"context"
 	sqldriver "database/sql/driver"
 	"maps"
@@ -46,9 +47,9 @@ func (t leases) alone(ctx context.Context, c *conn, op rows.Op) (map[int]driver.
 		}
 		return map[int]driver.Answer{0: {}}, nil
 	}
-	const update, insert = 2, 3 // among the script's statements
-	changed, numbers, err := c.exec(ctx, t.sql("take free", bucketOf(op.Name), literal(op.Name),
-		literal(ticket.ID), uint8(ticket.Mode), ticket.Limit, literal(ticket.Owner), rows.Time(0).Add(ticket.TTL)))
+	const update, insert = 3, 4 // among the script's statements
+	changed, numbers, err := c.exec(ctx, t.atomically(t.sql("take free", bucketOf(op.Name), literal(op.Name),
+		literal(ticket.ID), uint8(ticket.Mode), ticket.Limit, literal(ticket.Owner), rows.Time(0).Add(ticket.TTL))))
 	if err != nil || changed[insert] != 1 {
 		return nil, err
 	}
@@ -58,7 +59,7 @@ func (t leases) alone(ctx context.Context, c *conn, op rows.Op) (map[int]driver.
 // together numbers its joins from the greatest of their buckets, and raises them all past that.
 func (t leases) together(ctx context.Context, c *conn, ops []rows.Op, joins, leaves []int) (map[int]driver.Answer, error) {
 	var (
-		statements    = []string{t.sql("read committed"), "START TRANSACTION"}
+		statements    []string
 		scanners      []scanner
 		used          = map[int64]bool{}
 		taken, locked int
@@ -66,6 +67,8 @@ func (t leases) together(ctx context.Context, c *conn, ops []rows.Op, joins, lea
 		released      []string
 	)
 	if joins != nil {
+		// The order in which the long way locks them.
+		slices.SortFunc(joins, func(i, j int) int { return cmp.Compare(ops[i].Name, ops[j].Name) })
 		takers := join(joins, ",", func(i int) string {
 			name, ticket := ops[i].Name, ops[i].Ticket
 			used[bucketOf(name)] = true
@@ -79,7 +82,7 @@ func (t leases) together(ctx context.Context, c *conn, ops []rows.Op, joins, lea
 			join(leaves, ",", func(i int) string { return literal(ops[i].Name) }), join(leaves, ",", func(i int) string { return literal(ops[i].Ticket.ID) })))
 		scanners = append(scanners, appendTo(&released))
 	}
-	if err := c.run(ctx, script(append(statements, "COMMIT")...), scanners...); err != nil {
+	if err := c.run(ctx, t.atomically(statements...), scanners...); err != nil {
 		return nil, err
 	}
 
@@ -95,6 +98,12 @@ func (t leases) together(ctx context.Context, c *conn, ops []rows.Op, joins, lea
 		}
 	}
 	return served, nil
+}
+
+// atomically needs the stall timeout that "begin" sets, since a statement that
+// fails ends the script and leaves the transaction open.
+func (t leases) atomically(statements ...string) string {
+	return script(t.sql("begin"), script(statements...), t.sql("commit"))
 }
 
 // exec returns each statement's count of changed rows, and its LAST_INSERT_ID.

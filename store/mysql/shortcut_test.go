@@ -3,6 +3,7 @@
 package mysql
 
 import (
+	"context"
 	"database/sql"
 	"fmt"
 	"math/rand/v2"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"github.com/dlock/dlock/internal/driver"
+	"github.com/dlock/dlock/internal/proxy"
 	"github.com/dlock/dlock/internal/rows"
 	"github.com/dlock/dlock/internal/sqltable"
 	"github.com/dlock/dlock/internal/testserver"
@@ -17,20 +19,9 @@ import (
 
 func TestShortcutsAnswerAsTheLongWayDoes(t *testing.T) {
 	t.Parallel()
-	pool, err := sql.Open("mysql", testserver.StartMariaDB(t).DSN+"?multiStatements=true")
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer pool.Close()
-	open := func(table string, owned bool) leases {
-		settings := sqltable.Settings{Table: table, Strategy: sqltable.Lease}
-		db := &database{Settings: settings, pool: pool, owned: owned, queries: rows.Queries(load(settings, "queries"))}
-		if err := db.borrow(t.Context(), func(c *conn) error { return db.setUp(t.Context(), c) }); err != nil {
-			t.Fatal(err)
-		}
-		return leases{db}
-	}
-	short, long := open("short", true), open("long", false)
+	dsn := testserver.StartMariaDB(t).DSN + "?"
+	short, long := openLeases(t, dsn, "short"), openLeases(t, dsn, "long")
+	long.owned = false
 
 	random := rand.New(rand.NewPCG(1, 2))
 	joined, last := map[string][]*driver.Ticket{}, map[string]int64{}
@@ -68,4 +59,71 @@ func TestShortcutsAnswerAsTheLongWayDoes(t *testing.T) {
 			}
 		}
 	}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func openLeases(t *testing.T, dsn, table string) leases {
+	pool, err := sql.Open("mysql", dsn+"multiStatements=true")
+	must(t, err)
+	t.Cleanup(func() { _ = pool.Close() })
+	settings := sqltable.Settings{Table: table, Strategy: sqltable.Lease}
+	db := &database{Settings: settings, pool: pool, owned: true, queries: rows.Queries(load(settings, "queries"))}
+	must(t, db.borrow(t.Context(), func(c *conn) error { return db.setUp(t.Context(), c) }))
+	return leases{db}
+}
+
+func (t leases) joinAll(ctx context.Context, id string, names ...string) error {
+	var ops []rows.Op
+	for _, name := range names {
+		ops = append(ops, rows.Op{Kind: rows.Join, Name: name, Ticket: &driver.Ticket{ID: id + name, TTL: time.Hour}})
+	}
+	_, err := t.Apply(ctx, ops)
+	return err
+}
+
+// blockAt has a rival lock the head a, and returns once joins of b and a wait for that.
+func blockAt(t *testing.T, direct, blocked leases) (rival *sql.Tx) {
+	must(t, direct.joinAll(t.Context(), "holder", "a", "b"))
+	rival, err := direct.pool.BeginTx(t.Context(), &sql.TxOptions{Isolation: sql.LevelReadCommitted})
+	must(t, err)
+	_, err = rival.Exec("SELECT 1 FROM dlock WHERE name = 'a' FOR UPDATE")
+	must(t, err)
+	go blocked.joinAll(t.Context(), "waiter", "b", "a") //nolint:errcheck // Only its locks matter.
+	for waiting := 0; waiting == 0; {
+		time.Sleep(150 * time.Millisecond) // The server refreshes this table only after a pause.
+		must(t, direct.pool.QueryRow("SELECT count(*) FROM information_schema.innodb_trx WHERE trx_state = 'LOCK WAIT'").Scan(&waiting))
+	}
+	return rival
+}
+
+// A statement that fails ends its script, and leaves the transaction open.
+func TestAFailedShortcutOfASilentClientFreesItsBuckets(t *testing.T) {
+	t.Parallel()
+	server := testserver.StartMariaDB(t)
+	network, err := proxy.New(server.Addr)
+	must(t, err)
+	defer network.Close()
+	direct, silent := openLeases(t, server.DSN+"?", "dlock"), openLeases(t, "root@tcp("+network.Addr()+")/app?innodb_lock_wait_timeout=2&", "dlock")
+	network.Set(proxy.Faults{HoldReplies: true})
+	blockAt(t, direct, silent)
+
+	ctx, cancel := context.WithTimeout(t.Context(), 15*time.Second)
+	defer cancel()
+	must(t, direct.joinAll(ctx, "other", "b"))
+}
+
+// Any other order would deadlock with the long way.
+func TestAShortcutLocksHeadsInOrder(t *testing.T) {
+	t.Parallel()
+	table := openLeases(t, testserver.StartMariaDB(t).DSN+"?", "dlock")
+	rival := blockAt(t, table, table)
+
+	_, err := rival.Exec("SELECT 1 FROM dlock WHERE name = 'b' FOR UPDATE NOWAIT")
+	must(t, err)
 }

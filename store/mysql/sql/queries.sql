@@ -75,13 +75,10 @@ since = VALUES(since), expires = VALUES(expires), claimant = VALUES(claimant), b
 -- name: take free
 -- NOT EXISTS only saves a write, and the unique key decides. A plain read would
 -- take a snapshot, and MariaDB would then fail an update that had to wait.
-SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-START TRANSACTION;
 UPDATE {table_buckets} SET seq = LAST_INSERT_ID(seq + 1) WHERE bucket = %d
 AND NOT EXISTS (SELECT 1 FROM {table} WHERE name = %s /*M! LOCK IN SHARE MODE */);
 INSERT INTO {table} ({columns}) SELECT %[2]s, %s, LAST_INSERT_ID(), 1, %d, %d, %s, {now}, {now} + %d, X'', X''
-FROM DUAL WHERE ROW_COUNT() = 1 ON DUPLICATE KEY UPDATE name = name;
-COMMIT
+FROM DUAL WHERE ROW_COUNT() = 1 ON DUPLICATE KEY UPDATE name = name
 
 -- name: release lone
 DELETE FROM {table} WHERE name = %s AND id = %s AND {releasable}
