@@ -166,8 +166,7 @@ func (db *database) transact(ctx context.Context, queue func(*pgx.Batch)) error 
 		batch.Queue(db.queries["begin"])
 		queue(batch)
 		batch.Queue("COMMIT")
-		// Behind a pooler, the next batch may reach another connection.
-		for i := 0; !db.pooled && i < batch.Len(); i++ {
+		for i := 0; isMarked(conn) && i < batch.Len(); i++ {
 			sql := batch.QueuedQueries[i].SQL
 			if _, err := conn.Prepare(ctx, sql, sql); err != nil {
 				return err

@@ -5,6 +5,7 @@ package postgres_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"testing"
 	"time"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/dlock/dlock"
 	"github.com/dlock/dlock/internal/driver"
+	"github.com/dlock/dlock/internal/proxy"
 	"github.com/dlock/dlock/internal/testserver"
 	"github.com/dlock/dlock/store/postgres"
 )
@@ -92,5 +94,46 @@ func TestAGrantThatNoStandbyHasIsNotGiven(t *testing.T) {
 			t.Errorf("%q: got %v, want ErrUnavailable", query, err)
 		}
 		_ = c.Close() // It may have a ticket that it cannot remove.
+	}
+}
+
+func TestAPoolThatResetsItsSessions(t *testing.T) {
+	t.Parallel()
+	pool, err := pgxpool.New(t.Context(), testserver.StartPostgres(t).URL+"&pool_max_conns=1&default_query_exec_mode=exec")
+	must(t, err)
+	defer pool.Close()
+	c, err := dlock.New(postgres.New(pool))
+	must(t, err)
+	defer c.Close()
+
+	for range 2 {
+		must(t, c.Do(t.Context(), "job", func(context.Context) error { return nil }, dlock.Wait(0)))
+		for _, sql := range []string{"DISCARD ALL", "BEGIN", "COMMIT"} {
+			if _, err := pool.Exec(t.Context(), sql); err != nil {
+				t.Errorf("the program's own %s failed: %v", sql, err)
+			}
+		}
+	}
+}
+
+func TestAnAddressThatComesToLeadToAPooler(t *testing.T) {
+	t.Parallel()
+	server := testserver.StartPostgres(t)
+	pooler := server.StartPgBouncer(t, "transaction")
+	network, err := proxy.New(server.Addr)
+	must(t, err)
+	defer network.Close()
+	var clients []*dlock.Client
+	for range 2 {
+		c, err := dlock.Open(t.Context(), "postgres://postgres@"+network.Addr()+","+pooler.Addr+"/postgres?sslmode=disable")
+		must(t, err)
+		defer c.Close()
+		clients = append(clients, c)
+	}
+
+	network.Close()
+
+	for i := range 10 {
+		must(t, clients[i%2].Do(t.Context(), fmt.Sprint(i), func(context.Context) error { return nil }, dlock.Wait(5*time.Second)))
 	}
 }

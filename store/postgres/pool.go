@@ -64,6 +64,20 @@ func (p nativePool) close() {
 	}
 }
 
+const mark = "dlock keeps its prepared statements"
+
+// markIfDirect lets a connection of dlock's own pool have prepared statements.
+// Behind a pooler the next call may reach another session, and a program may
+// reset the sessions of its own pool.
+func markIfDirect(ctx context.Context, conn *pgx.Conn) error {
+	var backend uint32
+	err := conn.QueryRow(ctx, "SELECT pg_backend_pid()", pgx.QueryExecModeExec).Scan(&backend)
+	conn.PgConn().CustomData()[mark] = backend == conn.PgConn().PID()
+	return err
+}
+
+func isMarked(conn *pgx.Conn) bool { return conn.PgConn().CustomData()[mark] == true }
+
 type standardPool struct{ *sql.DB }
 
 func (p standardPool) borrow(ctx context.Context, fn func(*pgx.Conn) error) error {

@@ -63,6 +63,7 @@ func poolConfig(u *storeurl.URL) (*pgxpool.Config, error) {
 		return nil, err
 	}
 
+	config.AfterConnect = markIfDirect
 	conn := config.ConnConfig
 	conn.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe // which is safe through a pooler
 	conn.ConnectTimeout = cmp.Or(conn.ConnectTimeout, 5*time.Second)
