@@ -66,20 +66,27 @@ func newRedis(t T) *Redis {
 // Flags of redis-cli may come first.
 func (r *Redis) Do(t T, words ...string) string {
 	t.Helper()
+	reply, err := r.send(t, words)
+	if err != nil {
+		t.Fatalf("redis-cli %q: %v: %s", words, err, reply)
+	}
+	return reply
+}
+
+func (r *Redis) send(t T, words []string) (string, error) {
+	t.Helper()
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
 	output, err := exec.CommandContext(ctx, Find(t, "redis-cli"), append([]string{"-h", "127.0.0.1", "-p", r.Port}, words...)...).CombinedOutput()
-	if err != nil {
-		t.Fatalf("redis-cli %q: %v: %s", words, err, output)
-	}
-	return strings.TrimSpace(string(output))
+	return strings.TrimSpace(string(output)), err
 }
 
-// Until repeats a command until its reply has want in it.
+// Until repeats a command until its reply has want in it. A failure is one more
+// wrong reply, since a server hangs up on its clients when its role changes.
 func (r *Redis) Until(t T, want string, words ...string) {
 	t.Helper()
 	for end := time.Now().Add(time.Minute); ; time.Sleep(50 * time.Millisecond) {
-		if reply := r.Do(t, words...); strings.Contains(reply, want) {
+		if reply, err := r.send(t, words); err == nil && strings.Contains(reply, want) {
 			return
 		} else if time.Now().After(end) {
 			t.Fatalf("%q never gave %q; it gives %s", words, want, reply)
