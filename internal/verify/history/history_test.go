@@ -142,7 +142,10 @@ func TestEvidenceIsInOrder(t *testing.T) {
 }
 
 func TestOutcomes(t *testing.T) {
-	full := History{Guarantees: all, Faults: make([]Fault, enoughFaults), Attempts: []Attempt{mutex(1, 1, 10, 20, dies)}}
+	full := History{
+		Guarantees: all, TTL: time.Second, Names: []string{"n"}, Length: 15 * time.Second,
+		Faults: slices.Repeat([]Fault{{Worker: 1}}, enoughFaults), Attempts: []Attempt{mutex(1, 1, 10, 20, dies)},
+	}
 	for i := range time.Duration(enoughGrants - 1) {
 		full.Attempts = append(full.Attempts, mutex(2, int64(2+i), 1000+10*i, 1005+10*i))
 	}
@@ -155,12 +158,14 @@ func TestOutcomes(t *testing.T) {
 		"few faults":        {func(h *History) { h.Faults = h.Faults[1:] }, Inconclusive},
 		"nobody died":       {func(h *History) { h.Attempts[0].End = Released }, Inconclusive},
 		"a worker crashed":  {func(h *History) { h.Mishap = "panic" }, Inconclusive},
+		"a standstill":      {func(h *History) { h.Length = time.Minute }, Inconclusive},
+		"a long outage":     {func(h *History) { h.Length, h.Faults = time.Minute, append(crash(5000, 55000), h.Faults...) }, Pass},
 		"short, and unsafe": {func(h *History) { h.Attempts = []Attempt{mutex(1, 1, 10, 30), mutex(2, 2, 20, 40)} }, Violated},
 	} {
 		h := full
 		h.Attempts = slices.Clone(full.Attempts)
 		test.change(&h)
-		if v := judge(h); v.Outcome != test.want || (v.Doubt != "") != (test.want == Inconclusive) {
+		if v := Judge(&h); v.Outcome != test.want || (v.Doubt != "") != (test.want == Inconclusive) {
 			t.Errorf("%s: %s (%s), want %s", name, v.Outcome, v.Doubt, test.want)
 		}
 	}

@@ -117,7 +117,31 @@ func (v *Verdict) doubt(h *History) string {
 	case v.Replaced == 0:
 		return "no holder was seen to die and be replaced"
 	}
+	for _, name := range h.Names {
+		if idle := h.standstill(name); idle > h.Length/4 {
+			return fmt.Sprintf("nobody was granted %s for %v of the run; the store or this machine may be overloaded", name, idle.Round(time.Second))
+		}
+	}
 	return ""
+}
+
+// standstill adds up the gaps between a name's grants that are too long for any
+// fault to explain. No rule is broken in one, since nothing happens.
+func (h *History) standstill(name string) (total time.Duration) {
+	var from time.Duration
+	for _, next := range append(h.grants(name), Attempt{Granted: h.Length}) {
+		gap := next.Granted - from
+		for _, f := range h.Faults {
+			if f.Worker == 0 {
+				gap -= max(min(h.until(f.To), next.Granted)-max(f.From, from), 0)
+			}
+		}
+		if gap > 5*(h.TTL+h.Margin()) {
+			total += gap
+		}
+		from = next.Granted
+	}
+	return total
 }
 
 // explain adds the faults that were under way, and lets them excuse what they can.
