@@ -13,6 +13,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -45,7 +46,7 @@ func soak() error {
 	var (
 		only     = flag.String("stores", "", "a `list` with commas, of these (default all): "+strings.Join(names(), ", "))
 		duration = flag.Duration("duration", 10*time.Minute, "how long to run on each store")
-		parallel = flag.Int("parallel", len(stores), "how many stores to run at once")
+		parallel = flag.Int("parallel", 3*runtime.NumCPU(), "how many stores to run at once; too many starve the proxies of CPU")
 		calm     = flag.Duration("calm", 20*time.Second, "the mean time between two outages of a store")
 		seed     = flag.Uint64("seed", rand.Uint64N(1_000_000), "repeat the faults of an earlier run")
 		table    = flag.String("table", "", "the Markdown `file` whose table gets the results")
