@@ -14,11 +14,16 @@ import (
 
 func TestEachReleaseWakesTheNextAlone(t *testing.T) {
 	t.Parallel()
-	url, _ := oneNode(t)
+	url, raw := oneNode(t)
 	clients := []bare{connect(t, url), connect(t, url)}
 	tickets := []*driver.Ticket{clients[0].join(driver.Held)}
 	for i := 1; i <= 200; i++ {
 		tickets = append(tickets, clients[i/3%2].join(driver.Waiting))
+	}
+	// The handoffs may outlast a TTL, and a Refresh could stand in for a lost notice.
+	for _, lease := range leases(t, raw) {
+		_, err := raw.KeepAlive(t.Context(), lease.ID)
+		must(t, err)
 	}
 	for i := 1; i <= 200; i++ {
 		clients[(i-1)/3%2].leave(tickets[i-1])
