@@ -137,6 +137,9 @@ func (r *rig) spawn(o orders) *child {
 func (c *child) says(prefix string) string {
 	c.r.Helper()
 	line := receive(c.r, c.lines, time.Minute, "the child to say "+prefix)
+	for c.r.Pinned && prefix == "held" && line == "waiting" { // A sweep locks a free name for a moment.
+		line = receive(c.r, c.lines, time.Minute, "the child to say "+prefix)
+	}
 	rest, ok := strings.CutPrefix(line, prefix)
 	if !ok {
 		c.r.Fatalf("the child said %q, not %q", line, prefix)
