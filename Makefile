@@ -12,8 +12,10 @@ help:
 build: ## build bin/dlock
 	CGO_ENABLED=0 go build -o bin/dlock ./cmd/dlock
 
+# The soak runs alone, since its processes would starve the short leases of other tests.
 test: servers ## install the servers that are missing, and run every test
-	$(SERVERS) go test -race -timeout 30m ./...
+	$(SERVERS) go test -race -timeout 30m -skip TestShortSoak ./...
+	$(SERVERS) go test -race -timeout 30m -run TestShortSoak ./internal/verify/soak
 	cd bench && $(SERVERS) go test ./...
 
 lint: ## check formatting, run the linters, and compile for macOS and Windows

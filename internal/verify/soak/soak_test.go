@@ -29,9 +29,9 @@ func TestMain(m *testing.M) {
 
 // TestShortSoak runs each store until it has a verdict and has had an outage.
 func TestShortSoak(t *testing.T) {
-	// The runs mostly sleep, so more of them fit than there are cores.
+	// This many runs, of nine workers each, still get their grants on one busy core.
 	var runs errgroup.Group
-	runs.SetLimit(6)
+	runs.SetLimit(3)
 	for _, s := range slices.Backward(stores) {
 		runs.Go(func() error {
 			t.Run(s.name, func(t *testing.T) { soakBriefly(t, s) })
