@@ -26,7 +26,9 @@ import (
 // depend on the number of processors.
 const width = 8
 
-const defaultTTL = 2 * time.Second
+// defaultTTL leaves a renewal over a second and a half. Beside the other
+// scenarios on a busy core, one can take more than a second.
+const defaultTTL = 3 * time.Second
 
 // A scenario uses names of its own, and so can share a server with the others.
 type scenario struct {

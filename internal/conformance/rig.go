@@ -5,6 +5,7 @@ package conformance
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -17,6 +18,8 @@ type rig struct {
 	*testing.T
 	Target
 	lock string // a name that no other scenario uses, nor any that starts with it
+
+	granted atomic.Pointer[dlock.Lease] // the last that hold or a waiter got
 }
 
 // The limits are generous, so that a busy machine fails nothing. They tell the
@@ -85,6 +88,7 @@ func (r *rig) hold(c *dlock.Client, options ...dlock.Option) *dlock.Lease {
 	r.Helper()
 	lease, err := c.TryLock(r.Context(), r.lock, options...)
 	r.must(err)
+	r.granted.Store(lease)
 	return lease
 }
 
@@ -97,6 +101,16 @@ func (r *rig) unlock(lease *dlock.Lease) {
 func (r *rig) busy(c *dlock.Client, options ...dlock.Option) dlock.Error {
 	r.Helper()
 	_, err := c.TryLock(r.Context(), r.lock, options...)
+	return r.refused(err)
+}
+
+// refused checks that a rival was told that the lock is busy. If it got in, the
+// log tells a holder that was starved of renewals from two holders at once.
+func (r *rig) refused(err error) dlock.Error {
+	r.Helper()
+	if last := r.granted.Load(); err == nil && last != nil {
+		r.Logf("a rival got in; what ended the last lease: %v", context.Cause(last.Context()))
+	}
 	return r.is(err, dlock.ErrBusy)
 }
 
@@ -118,7 +132,7 @@ func (r *rig) freeWithin(c *dlock.Client, d time.Duration) {
 func (r *rig) keptFor(rival *dlock.Client, d time.Duration) {
 	r.Helper()
 	_, err := rival.Lock(r.Context(), r.lock, dlock.Wait(d))
-	r.is(err, dlock.ErrBusy)
+	r.refused(err)
 }
 
 func (r *rig) live(lease *dlock.Lease) {
@@ -227,6 +241,7 @@ func (w *waiter) grantedWithin(limit time.Duration) *dlock.Lease {
 	w.r.Helper()
 	receive(w.r, w.done, limit, "the grant")
 	w.r.must(w.err)
+	w.r.granted.Store(w.lease)
 	return w.lease
 }
 

@@ -32,7 +32,7 @@ type Target struct {
 	// Pinned is set if a hold ends with its connection.
 	Pinned bool
 
-	// TTL is what the tests ask for, and the store must grant. The default is 2s.
+	// TTL is what the tests ask for, and the store must grant. The default is 3s.
 	TTL time.Duration
 
 	// Lag is how late the store may be in expiring a ticket.
