@@ -63,7 +63,8 @@ func (d *pinnedDriver) Join(ctx context.Context, t *driver.Ticket) (driver.Answe
 		return driver.Answer{}, driver.Unsupportedf("%s has no %v mode; use ?strategy=lease", d.Name, t.Mode)
 	}
 	d.sweeper.Nudge()
-	for began := time.Now(); ; {
+	var nameless time.Time // when it was first found so, for a slow first look must not be the last
+	for {
 		tk, answer, err := d.take(ctx, t)
 		if err != nil || answer.State != driver.Unknown {
 			return answer, err
@@ -71,9 +72,14 @@ func (d *pinnedDriver) Join(ctx context.Context, t *driver.Ticket) (driver.Answe
 		if answer.Holder, err = d.holder(ctx, tk.claim.Name); err != nil {
 			return answer, err
 		}
-		if t.Try && answer.Holder.ID == "" && time.Since(began) < namelessLimit {
-			time.Sleep(driver.Backoff(time.Since(began)))
-			continue
+		if t.Try && answer.Holder.ID == "" {
+			if nameless.IsZero() {
+				nameless = time.Now()
+			}
+			if waited := time.Since(nameless); waited < namelessLimit {
+				time.Sleep(driver.Backoff(waited))
+				continue
+			}
 		}
 
 		d.mu.Lock()

@@ -48,6 +48,7 @@ func TestServers(t *testing.T) {
 			t.Run("JoinWritesTheMarker", func(t *testing.T) { testJoinWritesTheMarker(t, server) })
 			t.Run("CommitStartsNoTransaction", func(t *testing.T) { testCommitStartsNoTransaction(t, server) })
 			t.Run("JoinWaitsForItsBucket", func(t *testing.T) { testJoinWaitsForItsBucket(t, server, product) })
+			t.Run("ASlowTryOutlastsASweep", func(t *testing.T) { testASlowTryOutlastsASweep(t, server) })
 			t.Run("Demotion", func(t *testing.T) { testDemotion(t, server) })
 			t.Run("Hazards", func(t *testing.T) { testHazards(t, server) })
 		})
@@ -107,11 +108,12 @@ func testURLs(t *testing.T, server *testserver.MySQL, guest, cert string) {
 }
 
 func testYourOwnPool(t *testing.T, server *testserver.MySQL) {
+	const ttl = 6 * time.Second
 	db, err := sql.Open("mysql", server.DSN+"?wait_timeout=777")
 	must(t, err)
 	defer db.Close()
 	db.SetMaxOpenConns(1)
-	c, err := dlock.New(mysql.New(db, mysql.Prefix("p")), dlock.TTL(3*time.Second))
+	c, err := dlock.New(mysql.New(db, mysql.Prefix("p")), dlock.TTL(ttl))
 	must(t, err)
 	defer c.Close()
 	leases, errs := make([]*dlock.Lease, 1000), make(chan error)
@@ -125,7 +127,7 @@ func testYourOwnPool(t *testing.T, server *testserver.MySQL) {
 	for range leases {
 		must(t, <-errs)
 	}
-	if _, err := c.Lock(t.Context(), "0", dlock.Wait(3*time.Second)); !errors.Is(err, dlock.ErrBusy) {
+	if _, err := c.Lock(t.Context(), "0", dlock.Wait(ttl)); !errors.Is(err, dlock.ErrBusy) {
 		t.Errorf("got %v, want ErrBusy", err)
 	}
 	for _, lease := range leases {
