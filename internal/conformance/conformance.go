@@ -57,19 +57,21 @@ func Run(t *testing.T, target Target) {
 
 	run(scenario{"NoGarbage", noGarbage, nil})
 
-	var running sync.WaitGroup
-	slots := make(chan struct{}, width)
-	for _, s := range slices.Concat(
-		expiryScenarios, lossScenarios, jobScenarios, outcomeScenarios, queueScenarios,
-		modeScenarios, exclusionScenarios, adminScenarios, contractScenarios,
-	) {
-		slots <- struct{}{}
-		running.Go(func() {
-			defer func() { <-slots }()
-			run(s)
-		})
+	together := func(scenarios ...[]scenario) {
+		var running sync.WaitGroup
+		slots := make(chan struct{}, width)
+		for _, s := range slices.Concat(scenarios...) {
+			slots <- struct{}{}
+			running.Go(func() {
+				defer func() { <-slots }()
+				run(s)
+			})
+		}
+		running.Wait()
 	}
-	running.Wait()
+	// The second wave keeps the store busy, and would starve the short leases of the first.
+	together(expiryScenarios, lossScenarios, jobScenarios, outcomeScenarios, queueScenarios)
+	together(modeScenarios, exclusionScenarios, adminScenarios, contractScenarios)
 
 	run(scenario{"Restart", restart, func(t Target) bool { return t.Restart != nil }})
 	run(scenario{"CrashUnderLoad", crashUnderLoad, func(t Target) bool { return t.Restart != nil && t.Guarantees&driver.Fenced != 0 }})

@@ -22,7 +22,6 @@ var exclusionScenarios = []scenario{
 	{"OneClientExcludesItself", oneClientExcludesItself, nil},
 	{"NamesAreBytes", namesAreBytes, nil},
 	{"PrefixesSeparate", prefixesSeparate, func(t Target) bool { return !strings.Contains(t.URL, "prefix=") }},
-	{"ReentryKeepsTheLock", reentryKeepsTheLock, nil},
 	{"GuaranteesAreStated", guaranteesAreStated, nil},
 	{"CloseEndsEverything", closeEndsEverything, nil},
 }
@@ -162,21 +161,6 @@ func prefixesSeparate(r *rig) {
 	if len(list) != 1 || list[0].Name != r.lock {
 		r.Errorf("under its own prefix, List gave %+v", list)
 	}
-}
-
-func reentryKeepsTheLock(r *rig) {
-	c, rival := r.client(r.short()), r.client()
-	write := r.hold(c)
-	read, err := c.Lock(write.Context(), r.lock, dlock.Shared())
-	r.must(err)
-	if read.Token() != write.Token() {
-		r.Errorf("the re-entry has token %d, not %d", read.Token(), write.Token())
-	}
-
-	r.unlock(write)
-	r.keptFor(rival, r.TTL*3/2)
-	r.unlock(read)
-	r.free(rival)
 }
 
 func guaranteesAreStated(r *rig) {

@@ -17,6 +17,7 @@ var expiryScenarios = []scenario{
 	{"CrashedHolderIsReplaced", crashedHolderIsReplaced, processes},
 	{"FrozenHolderIsReplaced", frozenHolderIsReplaced, processes},
 	{"LeasesAreRenewed", leasesAreRenewed, nil},
+	{"ReentryKeepsTheLock", reentryKeepsTheLock, nil},
 	{"FixedLeaseCountsFromItsGrant", fixedLeaseCountsFromItsGrant, nil},
 	{"ReadersExpireOneByOne", readersExpireOneByOne, func(t Target) bool { return t.Shared && processes(t) }},
 }
@@ -84,6 +85,21 @@ func leasesAreRenewed(r *rig) {
 	for _, lease := range leases {
 		r.unlock(lease)
 	}
+}
+
+func reentryKeepsTheLock(r *rig) {
+	c, rival := r.client(r.short()), r.client()
+	write := r.hold(c)
+	read, err := c.Lock(write.Context(), r.lock, dlock.Shared())
+	r.must(err)
+	if read.Token() != write.Token() {
+		r.Errorf("the re-entry has token %d, not %d", read.Token(), write.Token())
+	}
+
+	r.unlock(write)
+	r.keptFor(rival, r.TTL*3/2)
+	r.unlock(read)
+	r.free(rival)
 }
 
 func fixedLeaseCountsFromItsGrant(r *rig) {
