@@ -69,9 +69,11 @@ func Run(t *testing.T, target Target) {
 		}
 		running.Wait()
 	}
-	// The second wave keeps the store busy, and would starve the short leases of the first.
+	// Each wave keeps the store busier, and would starve the one before: first its
+	// short leases, and then its single tries.
 	together(expiryScenarios, lossScenarios, jobScenarios, outcomeScenarios, queueScenarios)
 	together(modeScenarios, exclusionScenarios, adminScenarios, contractScenarios)
+	together(contentionScenarios)
 
 	run(scenario{"Restart", restart, func(t Target) bool { return t.Restart != nil }})
 	run(scenario{"CrashUnderLoad", crashUnderLoad, func(t Target) bool { return t.Restart != nil && t.Guarantees&driver.Fenced != 0 }})

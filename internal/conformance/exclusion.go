@@ -16,7 +16,6 @@ import (
 )
 
 var exclusionScenarios = []scenario{
-	{"OneAtATime", oneAtATime, nil},
 	{"SimultaneousTries", func(r *rig) { simultaneousTries(r, 1) }, nil},
 	{"BusyNamesTheHolder", busyNamesTheHolder, nil},
 	{"OneClientExcludesItself", oneClientExcludesItself, nil},
@@ -24,6 +23,12 @@ var exclusionScenarios = []scenario{
 	{"PrefixesSeparate", prefixesSeparate, func(t Target) bool { return !strings.Contains(t.URL, "prefix=") }},
 	{"GuaranteesAreStated", guaranteesAreStated, nil},
 	{"CloseEndsEverything", closeEndsEverything, nil},
+}
+
+var contentionScenarios = []scenario{
+	{"OneAtATime", oneAtATime, nil},
+	{"ModesUnderContention", modesUnderContention, shared},
+	{"SeveralLocksInOppositeOrders", severalLocksInOppositeOrders, nil},
 }
 
 // crowd runs fn in three goroutines on each of three clients.

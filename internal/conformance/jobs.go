@@ -19,7 +19,6 @@ var jobScenarios = []scenario{
 	{"AttachedLockIsRenewed", attachedLockIsRenewed, detachable},
 	{"HandlePassesBetweenClients", handlePassesBetweenClients, detachable},
 	{"LeaderQueuesAgainAfterALoss", leaderQueuesAgainAfterALoss, nil},
-	{"SeveralLocksInOppositeOrders", severalLocksInOppositeOrders, nil},
 	{"SeveralLocksAreAllOrNone", severalLocksAreAllOrNone, nil},
 }
 

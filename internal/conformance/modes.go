@@ -20,7 +20,6 @@ var modeScenarios = []scenario{
 	{"SimultaneousTriesForPermits", func(r *rig) { simultaneousTries(r, 2, dlock.Limit(2)) }, counted},
 	{"LimitsMustAgree", limitsMustAgree, counted},
 	{"PermitsExcludeOtherModes", permitsExcludeOtherModes, func(t Target) bool { return t.Shared && t.Counted }},
-	{"ModesUnderContention", modesUnderContention, shared},
 }
 
 func readersShare(r *rig) {
