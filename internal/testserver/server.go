@@ -85,6 +85,9 @@ var portsGiven sync.Map
 // clients, so that it stays free while its server restarts.
 func Port(t T) string {
 	t.Helper()
+	// A child that was forked meanwhile would keep the listener open until its exec.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
 	for range 1000 {
 		port := strconv.Itoa(10_000 + rand.IntN(22_000))
 		if _, given := portsGiven.LoadOrStore(port, true); given {
