@@ -4,6 +4,9 @@ CONDA := $(if $(shell command -v micromamba),$(HOME)/.cache/dlock/conda)
 # With these set, a test whose server is missing fails instead of being skipped.
 SERVERS := DLOCK_TEST_STRICT=1 DLOCK_TEST_CONDA=$(CONDA)
 
+# These run alone, since their many processes would starve the short leases of other tests.
+HEAVY = $(shell go list ./store/zk ./internal/verify/soak)
+
 .PHONY: help build test lint bench soak dist servers
 
 help:
@@ -12,10 +15,9 @@ help:
 build: ## build bin/dlock
 	CGO_ENABLED=0 go build -o bin/dlock ./cmd/dlock
 
-# The soak runs alone, since its processes would starve the short leases of other tests.
 test: servers ## install the servers that are missing, and run every test
-	$(SERVERS) go test -race -timeout 30m -skip TestShortSoak ./...
-	$(SERVERS) go test -race -timeout 30m -run TestShortSoak ./internal/verify/soak
+	$(SERVERS) go test -race -timeout 30m $(filter-out $(HEAVY),$(shell go list ./...))
+	$(SERVERS) go test -race -timeout 30m -p 1 $(HEAVY)
 	cd bench && $(SERVERS) go test ./...
 
 lint: ## check formatting, run the linters, and compile for macOS and Windows
