@@ -4,6 +4,8 @@ package zk_test
 
 import (
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"os"
 	"path/filepath"
@@ -17,6 +19,19 @@ import (
 	"github.com/dlock/dlock/internal/driver"
 	"github.com/dlock/dlock/internal/testserver"
 )
+
+// warmUp makes a JVM's first handshake, which can take longer than Open waits.
+func warmUp(t *testing.T, addr string, certPEM, keyPEM []byte) {
+	t.Helper()
+	pair, err := tls.X509KeyPair(certPEM, keyPEM)
+	must(t, err)
+	roots := x509.NewCertPool()
+	roots.AddCert(pair.Leaf)
+	dialer := tls.Dialer{Config: &tls.Config{RootCAs: roots, Certificates: []tls.Certificate{pair}}}
+	conn, err := dialer.DialContext(t.Context(), "tcp", addr)
+	must(t, err)
+	_ = conn.Close()
+}
 
 func TestSecurity(t *testing.T) {
 	cert, key := testserver.Certificate(t)
@@ -33,6 +48,7 @@ func TestSecurity(t *testing.T) {
 		},
 		"TLS": func(t *testing.T, server *testserver.Server) {
 			secure := testserver.Addr(port)
+			warmUp(t, secure, certPEM, keyPEM)
 			c := open(t, "zks://"+secure+"/tls?acl=creator&ca="+cert+"&cert="+cert+"&key="+key)
 			must(t, hold(t, c, "job").Unlock(t.Context()))
 			for url, text := range map[string]string{
