@@ -49,6 +49,7 @@ func TestServers(t *testing.T) {
 			t.Run("CommitStartsNoTransaction", func(t *testing.T) { testCommitStartsNoTransaction(t, server) })
 			t.Run("JoinWaitsForItsBucket", func(t *testing.T) { testJoinWaitsForItsBucket(t, server, product) })
 			t.Run("ASlowTryOutlastsASweep", func(t *testing.T) { testASlowTryOutlastsASweep(t, server) })
+			t.Run("ADeadlockedReleaseIsNoLoss", func(t *testing.T) { testADeadlockedReleaseIsNoLoss(t, server) })
 			t.Run("Demotion", func(t *testing.T) { testDemotion(t, server) })
 			t.Run("Hazards", func(t *testing.T) { testHazards(t, server) })
 		})

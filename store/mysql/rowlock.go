@@ -51,6 +51,12 @@ func (r rowLock) lock(ctx context.Context, c *pinned.Claim, impatience string) (
 	return locked && err == nil, err
 }
 
+// Release tries again as the victim of a deadlock. The rollback has then freed
+// the lock, which was held until that moment, but has left it listed.
 func (r rowLock) Release(ctx context.Context, claims []*pinned.Claim) error {
-	return r.conn.run(ctx, script(r.unlist(claims), "COMMIT"))
+	for {
+		if err := r.conn.run(ctx, script(r.unlist(claims), "COMMIT")); code(err) != errDeadlock {
+			return err
+		}
+	}
 }
