@@ -28,6 +28,7 @@ type story struct {
 	mine, rival *Keeper
 	began       time.Time
 	around      atomic.Pointer[intercept.Around]
+	queued      sync.WaitGroup
 }
 
 func tell(t *testing.T, test func(s *story)) {
@@ -47,6 +48,7 @@ func (s *story) keeper(store driver.Store) *Keeper {
 	s.must(err)
 	s.Cleanup(func() {
 		k.Drain()
+		s.queued.Wait() // as a Client does, since Close allows no call under way
 		_ = k.Close()
 	})
 	return k
@@ -112,10 +114,10 @@ func (s *story) hold(k *Keeper, r Request) *Hold {
 
 func (s *story) queue(k *Keeper, r Request) <-chan *Hold {
 	granted := make(chan *Hold, 1)
-	go func() {
+	s.queued.Go(func() {
 		h, _ := k.Acquire(s.Context(), r)
 		granted <- h
-	}()
+	})
 	synctest.Wait()
 	return granted
 }
