@@ -79,7 +79,9 @@ func Dir(t T) string {
 	return dir
 }
 
-var portsGiven sync.Map
+// claims keeps a UDP socket on each port that was given out. Other test processes
+// thus leave it alone, and no stranger answers in the place of a killed server.
+var claims sync.Map
 
 // Port returns a free port from below the range that the kernel hands to
 // clients, so that it stays free while its server restarts.
@@ -90,9 +92,11 @@ func Port(t T) string {
 	defer syscall.ForkLock.RUnlock()
 	for range 1000 {
 		port := strconv.Itoa(10_000 + rand.IntN(22_000))
-		if _, given := portsGiven.LoadOrStore(port, true); given {
+		claim, err := net.ListenPacket("udp", Addr(port))
+		if err != nil {
 			continue
 		}
+		claims.Store(port, claim)
 		if listener, err := net.Listen("tcp", Addr(port)); err == nil {
 			_ = listener.Close()
 			return port
