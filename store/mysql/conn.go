@@ -91,13 +91,18 @@ func (db *database) borrow(ctx context.Context, fn func(*conn) error) error {
 	return classify(err)
 }
 
-// transact is borrow, repeated while the server picks fn as the victim of a deadlock.
-func (db *database) transact(ctx context.Context, fn func(*conn) error) error {
+// pastDeadlocks repeats fn while the server picks it as the victim of a deadlock.
+func pastDeadlocks(fn func() error) error {
 	for {
-		if err := db.borrow(ctx, fn); code(err) != errDeadlock {
+		if err := fn(); code(err) != errDeadlock {
 			return err
 		}
 	}
+}
+
+// transact is borrow, repeated past deadlocks.
+func (db *database) transact(ctx context.Context, fn func(*conn) error) error {
+	return pastDeadlocks(func() error { return db.borrow(ctx, fn) })
 }
 
 // read runs a query. The commit is for a pool that has autocommit off.

@@ -54,9 +54,5 @@ func (r rowLock) lock(ctx context.Context, c *pinned.Claim, impatience string) (
 // Release tries again as the victim of a deadlock. The rollback has then freed
 // the lock, which was held until that moment, but has left it listed.
 func (r rowLock) Release(ctx context.Context, claims []*pinned.Claim) error {
-	for {
-		if err := r.conn.run(ctx, script(r.unlist(claims), "COMMIT")); code(err) != errDeadlock {
-			return err
-		}
-	}
+	return pastDeadlocks(func() error { return r.conn.run(ctx, script(r.unlist(claims), "COMMIT")) })
 }
