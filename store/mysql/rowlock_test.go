@@ -34,6 +34,12 @@ func testADeadlockedReleaseIsNoLoss(t *testing.T, server *testserver.MySQL) {
 	defer c.Close()
 	lease, err := c.TryLock(t.Context(), "job")
 	must(t, err)
+	if free := strings.TrimSpace(server.Do(t, "SELECT name FROM victim_names FOR UPDATE SKIP LOCKED")); free != "" {
+		t.Fatalf("the row of %q is not locked", free)
+	}
+	if listed := strings.TrimSpace(server.Do(t, "SELECT count(*) FROM victim WHERE name = 'job'")); listed != "1" {
+		t.Fatalf("%s holders are listed, want 1", listed)
+	}
 
 	// The server spares the transaction that has written more.
 	rival := session(t, server, "CREATE TABLE ballast (n INT)", "BEGIN",
