@@ -5,7 +5,7 @@ CONDA := $(if $(shell command -v micromamba),$(HOME)/.cache/dlock/conda)
 SERVERS := DLOCK_TEST_STRICT=1 DLOCK_TEST_CONDA=$(CONDA)
 
 # These run alone, since their many processes would starve the short leases of other tests.
-HEAVY = $(shell go list ./store/zk ./internal/verify/soak)
+HEAVY = $(shell go list -e ./store/zk ./internal/verify/soak)
 
 .PHONY: help build test lint bench soak dist servers
 
@@ -16,7 +16,7 @@ build: ## build bin/dlock
 	CGO_ENABLED=0 go build -o bin/dlock ./cmd/dlock
 
 test: servers ## install the servers that are missing, and run every test
-	$(SERVERS) go test -race -timeout 30m $(filter-out $(HEAVY),$(shell go list ./...))
+	$(SERVERS) go test -race -timeout 30m $(filter-out $(HEAVY),$(shell go list -e ./...))
 	$(SERVERS) go test -race -timeout 30m -p 1 $(HEAVY)
 	cd bench && $(SERVERS) go test ./...
 
