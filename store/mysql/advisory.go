@@ -38,7 +38,9 @@ func (a advisory) take(ctx context.Context, claims []*pinned.Claim, wait int64) 
 	return a.list(ctx, a.conn, taken)
 }
 
+// Release tries again as the victim of a deadlock, which ends the script before
+// any lock is released.
 func (a advisory) Release(ctx context.Context, claims []*pinned.Claim) error {
 	calls := join(claims, " AND ", func(c *pinned.Claim) string { return "RELEASE_LOCK(" + a.lockName(c) + ")" })
-	return a.expect(ctx, script(a.unlist(claims), "SELECT "+calls))
+	return pastDeadlocks(func() error { return a.expect(ctx, script(a.unlist(claims), "SELECT "+calls)) })
 }
