@@ -15,8 +15,11 @@ import (
 
 func TestMain(m *testing.M) {
 	_ = flag.Set("test.parallel", "4") // The tests mostly wait.
-	// rueidis closes its connection to a node that has left a cluster 5s later.
-	conformance.Main(m, goleak.IgnoreAnyFunction("github.com/redis/rueidis.(*clusterClient)._refresh.func2"))
+	// Close does not end two sleeps of rueidis's cluster client: the one before it
+	// drops a node that has left, and the one before it reads the slots again.
+	conformance.Main(m,
+		goleak.IgnoreAnyFunction("github.com/redis/rueidis.(*clusterClient)._refresh.func2"),
+		goleak.IgnoreAnyFunction("github.com/redis/rueidis.(*call).DelayDo.func1"))
 }
 
 func target(url string, primaries ...*testserver.Redis) conformance.Target {
