@@ -137,7 +137,7 @@ func (r *rig) spawn(o orders) *child {
 func (c *child) says(prefix string) string {
 	c.r.Helper()
 	line := receive(c.r, c.lines, time.Minute, "the child to say "+prefix)
-	for c.r.Pinned && prefix == "held" && line == "waiting" { // A sweep locks a free name for a moment.
+	for c.r.RowLocks && prefix == "held" && line == "waiting" {
 		line = receive(c.r, c.lines, time.Minute, "the child to say "+prefix)
 	}
 	rest, ok := strings.CutPrefix(line, prefix)

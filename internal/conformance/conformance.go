@@ -51,7 +51,10 @@ func Run(t *testing.T, target Target) {
 	target.TTL = cmp.Or(target.TTL, defaultTTL)
 	run := func(s scenario) {
 		if s.applies == nil || s.applies(target) {
-			t.Run(s.name, func(t *testing.T) { s.run(&rig{T: t, Target: target, lock: "c" + rand.Text()[:8]}) })
+			t.Run(s.name, func(t *testing.T) {
+				LogPauses(t)
+				s.run(&rig{T: t, Target: target, lock: "c" + rand.Text()[:8]})
+			})
 		}
 	}
 

@@ -32,6 +32,9 @@ type Target struct {
 	// Pinned is set if a hold ends with its connection.
 	Pinned bool
 
+	// RowLocks is set if a sweep locks a free name, so that Lock may wait for it.
+	RowLocks bool
+
 	// TTL is what the tests ask for, and the store must grant. The default is 3s.
 	TTL time.Duration
 

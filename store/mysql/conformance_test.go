@@ -32,6 +32,7 @@ func TestConformance(t *testing.T) {
 					}
 					count += " UNION ALL SELECT count(*) FROM dlock_queue"
 				case "rowlock":
+					target.RowLocks = true
 					count += " UNION ALL SELECT count(*) FROM dlock_names"
 				}
 				target.URL, target.Addrs = server.URL+"?clientFoundRows=true&sql_select_limit=1&strategy="+strategy, []string{server.Addr}

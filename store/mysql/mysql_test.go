@@ -50,6 +50,7 @@ func TestServers(t *testing.T) {
 			t.Run("JoinWaitsForItsBucket", func(t *testing.T) { testJoinWaitsForItsBucket(t, server, product) })
 			t.Run("ASlowTryOutlastsASweep", func(t *testing.T) { testASlowTryOutlastsASweep(t, server) })
 			t.Run("ADeadlockedReleaseIsNoLoss", func(t *testing.T) { testADeadlockedReleaseIsNoLoss(t, server) })
+			t.Run("ADeadlockedAdvisoryReleaseIsNoLoss", func(t *testing.T) { testADeadlockedAdvisoryReleaseIsNoLoss(t, server) })
 			t.Run("Demotion", func(t *testing.T) { testDemotion(t, server) })
 			t.Run("Hazards", func(t *testing.T) { testHazards(t, server) })
 		})
@@ -110,6 +111,7 @@ func testURLs(t *testing.T, server *testserver.MySQL, guest, cert string) {
 
 func testYourOwnPool(t *testing.T, server *testserver.MySQL) {
 	const ttl = 6 * time.Second
+	conformance.LogPauses(t)
 	db, err := sql.Open("mysql", server.DSN+"?wait_timeout=777")
 	must(t, err)
 	defer db.Close()

@@ -31,7 +31,7 @@ func TestConformance(t *testing.T) {
 				count = "SELECT (" + count + ") + count(*) FROM dlock_names"
 				fallthrough
 			case "advisory":
-				target = conformance.Target{URL: "&strategy=" + name, Guarantees: driver.Fenced, Pinned: true, NoWaiters: true}
+				target = conformance.Target{URL: "&strategy=" + name, Guarantees: driver.Fenced, Pinned: true, RowLocks: name == "rowlock", NoWaiters: true}
 			}
 			target.URL, target.Addrs = front.URL+target.URL, []string{front.Addr}
 			target.Restart = func(t *testing.T) { server.Restart(t) }
