@@ -5,7 +5,6 @@ import (
 	"database/sql"
 	"slices"
 
-	"github.com/dlock/dlock/internal/driver"
 	"github.com/dlock/dlock/internal/rows"
 )
 
@@ -13,11 +12,7 @@ import (
 type leases struct{ *database }
 
 func (t leases) Apply(ctx context.Context, ops []rows.Op) ([]rows.Result, error) {
-	var served map[int]driver.Answer
-	err := t.transact(ctx, func(c *conn) (err error) {
-		served, err = t.shortcut(ctx, c, ops)
-		return err
-	})
+	served, err := t.shortcut(ctx, ops)
 	var (
 		rest    []rows.Op
 		decided []rows.Result

@@ -16,7 +16,7 @@ import (
 // shortcut takes free names and releases lone holders in one round trip, and
 // returns their answers by index. It may also have joined other tickets, which
 // is harmless, since Join can be repeated.
-func (t leases) shortcut(ctx context.Context, c *conn, ops []rows.Op) (map[int]driver.Answer, error) {
+func (t leases) shortcut(ctx context.Context, ops []rows.Op) (served map[int]driver.Answer, err error) {
 	var joins, leaves []int
 	names := make(map[string]bool, len(ops))
 	for i, op := range ops {
@@ -32,10 +32,16 @@ func (t leases) shortcut(ctx context.Context, c *conn, ops []rows.Op) (map[int]d
 		return nil, nil
 	case len(names) < len(ops) || len(joins)+len(leaves) == 0:
 		return nil, nil
-	case len(ops) == 1:
-		return t.alone(ctx, c, ops[0])
 	}
-	return t.together(ctx, c, ops, joins, leaves)
+	err = t.transact(ctx, func(c *conn) (err error) {
+		if len(ops) == 1 {
+			served, err = t.alone(ctx, c, ops[0])
+		} else {
+			served, err = t.together(ctx, c, ops, joins, leaves)
+		}
+		return err
+	})
+	return served, err
 }
 
 func (t leases) alone(ctx context.Context, c *conn, op rows.Op) (map[int]driver.Answer, error) {
