@@ -13,6 +13,14 @@ type conn struct {
 	merge bool // it takes a whole script in one round trip
 }
 
+// Without plainly, completion_type could start another transaction at the end of
+// each. On a user's pool, that would take in their writes and never commit them.
+const (
+	plainly  = " AND NO CHAIN NO RELEASE"
+	commit   = "COMMIT" + plainly
+	rollback = "ROLLBACK" + plainly
+)
+
 // A scanner reads one row.
 type scanner func(*sql.Rows) error
 
@@ -107,5 +115,5 @@ func (db *database) transact(ctx context.Context, fn func(*conn) error) error {
 
 // read runs a query. The commit is for a pool that has autocommit off.
 func (db *database) read(ctx context.Context, query string, scan scanner) error {
-	return db.borrow(ctx, func(c *conn) error { return c.run(ctx, script(query, "COMMIT"), scan) })
+	return db.borrow(ctx, func(c *conn) error { return c.run(ctx, script(query, commit), scan) })
 }

@@ -113,7 +113,7 @@ func (db *database) setUp(ctx context.Context, c *conn) error {
 		if code(err) != errNoSuchTable && code(err) != errTableDenied && !errors.Is(err, sql.ErrNoRows) {
 			return err
 		}
-		if err = c.run(ctx, script+"COMMIT"); code(err) == errTableDenied || code(err) == errDatabaseDenied {
+		if err = c.run(ctx, script+commit); code(err) == errTableDenied || code(err) == errDatabaseDenied {
 			return db.CannotCreate(err)
 		} else if err != nil {
 			return err

@@ -43,6 +43,7 @@ func TestServers(t *testing.T) {
 			t.Run("StalledTransaction", func(t *testing.T) { testStalledTransaction(t, server, product) })
 			t.Run("ServerTimeouts", func(t *testing.T) { testServerTimeouts(t, server, product) })
 			t.Run("AutocommitOff", func(t *testing.T) { testAutocommitOff(t, server) })
+			t.Run("ChainedCommitsLoseNoWrite", func(t *testing.T) { testChainedCommitsLoseNoWrite(t, server) })
 			t.Run("MarkerDeletedByHand", func(t *testing.T) { testMarkerDeletedByHand(t, server) })
 			t.Run("QueueWithoutMarkerIsSwept", func(t *testing.T) { testQueueWithoutMarkerIsSwept(t, server) })
 			t.Run("JoinWritesTheMarker", func(t *testing.T) { testJoinWritesTheMarker(t, server) })

@@ -23,7 +23,7 @@ func (r rowLock) take(ctx context.Context, c *pinned.Claim, impatience string) e
 		return err
 	}
 	if !locked {
-		return r.conn.run(ctx, "ROLLBACK")
+		return r.conn.run(ctx, rollback)
 	}
 
 	// The token must be committed, so another connection draws it. The ping shows
@@ -54,5 +54,5 @@ func (r rowLock) lock(ctx context.Context, c *pinned.Claim, impatience string) (
 // Release tries again as the victim of a deadlock. The rollback has then freed
 // the lock, which was held until that moment, but has left it listed.
 func (r rowLock) Release(ctx context.Context, claims []*pinned.Claim) error {
-	return pastDeadlocks(func() error { return r.conn.run(ctx, script(r.unlist(claims), "COMMIT")) })
+	return pastDeadlocks(func() error { return r.conn.run(ctx, script(r.unlist(claims), commit)) })
 }

@@ -5,6 +5,7 @@ package mysql_test
 import (
 	"database/sql"
 	"errors"
+	"strings"
 	"testing"
 	"time"
 
@@ -53,6 +54,36 @@ func testAutocommitOff(t *testing.T, server *testserver.MySQL) {
 	defer c.Close()
 	if _, err := db.Exec("SET TRANSACTION READ WRITE"); err != nil {
 		t.Errorf("the pool's connection was left in a transaction: %v", err)
+	}
+}
+
+// A transaction left open would take in the program's own writes, and lose them.
+func testChainedCommitsLoseNoWrite(t *testing.T, server *testserver.MySQL) {
+	server.Do(t, "CREATE TABLE writes (strategy TEXT)")
+	for strategy, options := range map[string][]mysql.Option{"lease": nil, "rowlock": {mysql.RowLock()}, "advisory": {mysql.Advisory()}} {
+		db, err := sql.Open("mysql", server.DSN+"?completion_type=CHAIN")
+		must(t, err)
+		defer db.Close()
+		c, err := dlock.New(mysql.New(db, append(options, mysql.Table("chain_"+strategy))...))
+		must(t, err)
+		defer c.Close()
+		write := func(err error) {
+			t.Helper()
+			must(t, err)
+			_, err = db.Exec("INSERT INTO writes VALUES (?)", strategy)
+			must(t, err)
+		}
+
+		write(nil)
+		lease, err := c.TryLock(t.Context(), "job")
+		write(err)
+		_, err = c.Status(t.Context(), "job")
+		write(err)
+		write(lease.Unlock(t.Context()))
+
+		if kept := strings.TrimSpace(server.Do(t, "SELECT count(*) FROM writes WHERE strategy = '"+strategy+"'")); kept != "4" {
+			t.Errorf("%s: %s of 4 writes were committed", strategy, kept)
+		}
 	}
 }
 

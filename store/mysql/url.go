@@ -81,7 +81,7 @@ func clientConfig(u *storeurl.URL) (*mysql.Config, error) {
 	if config.ClientFoundRows = false; config.Params == nil {
 		config.Params = map[string]string{}
 	}
-	config.Params["autocommit"], config.Params["completion_type"] = "1", "NO_CHAIN"
+	config.Params["autocommit"] = "1"
 	config.Timeout = cmp.Or(config.Timeout, 5*time.Second)
 	return config, nil
 }

@@ -1,4 +1,5 @@
 -- Each %s or %d is filled in with literals that literal.go has written.
+-- No COMMIT is bare: see plainly in conn.go.
 
 -- name: survey
 SELECT @@read_only, DATABASE() IS NOT NULL
@@ -8,7 +9,7 @@ SELECT format, strategy, scope FROM {table_meta}
 
 -- name: probe
 SELECT name, id, seq, owner, since FROM {table} LIMIT 0;
-COMMIT
+COMMIT AND NO CHAIN NO RELEASE
 
 -- name: read committed
 SET TRANSACTION ISOLATION LEVEL READ COMMITTED
@@ -23,7 +24,7 @@ SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
 START TRANSACTION
 
 -- name: commit
-COMMIT;
+COMMIT AND NO CHAIN NO RELEASE;
 SET SESSION wait_timeout = @dlock_wait
   /*M! , idle_transaction_timeout = @dlock_idle, idle_readonly_transaction_timeout = @dlock_read, idle_write_transaction_timeout = @dlock_write */
 
@@ -130,7 +131,7 @@ INSERT INTO {table} (name, id, owner, since, session) VALUES %s
 
 -- name: tokens
 SELECT id, seq FROM {table} WHERE seq >= LAST_INSERT_ID() AND session = '%s' {all};
-COMMIT
+COMMIT AND NO CHAIN NO RELEASE
 
 -- name: unlist
 DELETE {table} FROM {table} FORCE INDEX (PRIMARY) WHERE seq IN (%s)
