@@ -72,6 +72,9 @@ func (l *Lease) Token() int64 {
 // It returns [ErrLost] if the lease had been lost, and [ErrClosed] if Close
 // ended it. [ErrUnavailable] means that the store could not be told: the client
 // keeps trying, and the lock is free within one TTL in any case.
+//
+// If the release has to be sent again, a break since the last renewal can go
+// unreported, since the first copy may be what removed the lock.
 func (l *Lease) Unlock(ctx context.Context) error {
 	h := l.hold
 	// Close must not disconnect under a release.
