@@ -2,7 +2,7 @@ TOOL  := go tool -modfile=$(CURDIR)/tools/go.mod
 CONDA := $(if $(shell command -v micromamba),$(HOME)/.cache/dlock/conda)
 
 # With these set, a test whose server is missing fails instead of being skipped.
-SERVERS := DLOCK_TEST_STRICT=1 DLOCK_TEST_CONDA=$(CONDA)
+SERVERS := DLOCK_TEST_STRICT=1 DLOCK_TEST_CONDA=$(CONDA) DLOCK_TEST_ETCD=$(CURDIR)/bin/etcd
 
 # These run alone, since their many processes would starve the short leases of other tests.
 HEAVY = $(shell go list -e ./store/zk ./internal/verify/soak)
@@ -40,3 +40,4 @@ dist: ## build release archives and their checksums in dist/
 
 servers:
 	@DLOCK_TEST_CONDA=$(CONDA) scripts/install-servers.sh
+	go build -C tools/etcd -o $(CURDIR)/bin/etcd go.etcd.io/etcd/server/v3

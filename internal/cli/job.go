@@ -127,7 +127,7 @@ func (j *job) hold(ctx context.Context, fn work) error {
 func (j *job) supervise(ctx context.Context, grants map[string]grant) supervise.Result {
 	traits, ttl := j.store.driver.Traits(), time.Duration(j.flags.ttl)
 	// An outer run, of whatever name, kills this process at its own deadline.
-	fragile := len(inherited()) > 0 || (traits.Sessions && traits.Guarantees&driver.Strict == 0)
+	fragile := len(inherited()) > 0 || traits.Pinned
 	lease := supervise.Lease{Lost: ctx.Done(), Fragile: fragile}
 	for _, g := range grants {
 		ttl = min(ttl, g.ttl)

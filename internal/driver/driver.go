@@ -72,6 +72,9 @@ type Traits struct {
 	// than until the ticket has expired.
 	Sessions bool
 
+	// Pinned is set if a hold ends at once when its process dies.
+	Pinned bool
+
 	// Detacher is nil if tickets cannot outlive their process.
 	Detacher Detacher
 }

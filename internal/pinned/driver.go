@@ -44,7 +44,7 @@ func New(config Config, notify driver.Notify) driver.Driver {
 }
 
 func (d *pinnedDriver) Traits() driver.Traits {
-	return driver.Traits{Name: d.Name, Guarantees: driver.Fenced, Sessions: true}
+	return driver.Traits{Name: d.Name, Guarantees: driver.Fenced, Sessions: true, Pinned: true}
 }
 
 func (d *pinnedDriver) Close() error {

@@ -7,18 +7,26 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"path/filepath"
 	"strings"
 	"time"
 )
 
-// StartEtcd starts a server or a cluster. A setting is Durable, Divisible or a
-// flag. With --cert-file among them, clients must use TLS.
+// StartEtcd starts a server or a cluster. A setting is Durable, Divisible,
+// Recent or a flag. With --cert-file among them, clients must use TLS.
 func StartEtcd(t T, nodes int, settings ...string) *Quorum {
 	t.Helper()
 	settings, durable := takeSetting(settings, Durable)
 	settings, divisible := takeSetting(settings, Divisible)
-	program, scheme := Find(t, "etcd"), "http://"
+	settings, recent := takeSetting(settings, Recent)
+	program, scheme := "etcd", "http://"
+	if recent {
+		if program = os.Getenv("DLOCK_TEST_ETCD"); program == "" {
+			Missing(t, "a recent etcd")
+		}
+	}
+	program = Find(t, program)
 	if strings.Contains(strings.Join(settings, " "), "--cert-file") {
 		scheme = "https://"
 	}

@@ -18,6 +18,9 @@ const (
 
 	// Divisible puts proxies between the members, for Isolate.
 	Divisible = "divisible"
+
+	// Recent runs the etcd that tools/etcd pins, in place of the one on PATH.
+	Recent = "recent"
 )
 
 // A Quorum is the members of a ZooKeeper ensemble or an etcd cluster.

@@ -46,7 +46,7 @@ func (r *run) explore(ctx context.Context, u *storeurl.URL) error {
 	}
 	r.ttl = r.ttl.Round(100 * time.Millisecond)
 	r.teams = teams(has[driver.Shared], has[driver.Counted])
-	r.pinned = r.locks.Guarantees()&(dlock.Strict|dlock.Fenced) == dlock.Fenced
+	r.pinned = r.locks.Guarantees() == dlock.Fenced
 
 	if targets := proxyTargets(u); targets != nil && r.reachableThrough(ctx, targets) {
 		r.targets, r.faults = targets, append(r.faults, stall)

@@ -19,10 +19,13 @@ func TestMain(m *testing.M) {
 
 func TestConformance(t *testing.T) {
 	t.Parallel()
-	for name, nodes := range map[string]int{"one": 1, "three": 3} {
+	for name, start := range map[string]func(*testing.T) *testserver.Quorum{
+		"one":   func(t *testing.T) *testserver.Quorum { return testserver.StartEtcd(t, 1) },
+		"three": func(t *testing.T) *testserver.Quorum { return testserver.StartEtcd(t, 3, testserver.Recent) },
+	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			cluster := testserver.StartEtcd(t, nodes)
+			cluster := start(t)
 			raw := rawClient(t, cluster)
 			conformance.Run(t, conformance.Target{
 				URL: "etcd://" + cluster.Hosts(), Addrs: cluster.Addrs(), Lag: time.Second,

@@ -79,14 +79,6 @@ func (s *store) checkAlarms(ctx context.Context) (driver.Finding, error) {
 	return driver.Finding{What: "no alarm is raised"}, nil
 }
 
-func (s *store) countVoters(ctx context.Context) (int, error) {
-	list, err := s.client.MemberList(ctx)
-	if err != nil {
-		return 0, err
-	}
-	return len(slices.DeleteFunc(list.Members, func(m *pb.Member) bool { return m.IsLearner })), nil
-}
-
 func judgeSize(voters, addresses int) driver.Finding {
 	switch {
 	case voters == 1:
@@ -130,15 +122,8 @@ func (s *store) checkEndpoint(ctx context.Context, endpoint string, alone bool) 
 	case !alone && revokesWhenDeposed(status.Version):
 		return driver.Finding{
 			Level: driver.Warning, What: fmt.Sprintf("%s runs etcd %s, in which a leader that stalls and is replaced can revoke live leases", endpoint, status.Version),
-			Remedy: "upgrade to 3.4.31, 3.5.13 or later",
+			Remedy: "upgrade; it is fixed in " + mended,
 		}, nil
 	}
 	return driver.Finding{What: fmt.Sprintf("%s runs etcd %s and has a leader", endpoint, status.Version)}, nil
-}
-
-// revokesWhenDeposed reports whether a release has etcd's bug 15247.
-func revokesWhenDeposed(version string) bool {
-	var minor, patch int
-	_, err := fmt.Sscanf(version, "3.%d.%d", &minor, &patch)
-	return err == nil && (minor < 4 || (minor == 4 && patch < 31) || (minor == 5 && patch < 13))
 }

@@ -16,6 +16,7 @@ type store struct {
 	leases *leases
 	notify driver.Notify
 	hangUp func()
+	flawed string // the release, if it keeps this cluster from being Strict
 
 	ctx     context.Context // ends with Close
 	stop    context.CancelFunc
@@ -42,6 +43,9 @@ func open(ctx context.Context, client *clientv3.Client, prefix string, notify dr
 	_, err := hedge(ctx, c, func(ctx context.Context) (*clientv3.TxnResponse, error) {
 		return client.Txn(ctx).Then(clientv3.OpGet(s.barrierKey(0, 0))).Commit()
 	})
+	if err == nil {
+		s.flawed, err = c.flawedRelease(ctx)
+	}
 	if err != nil {
 		_ = s.Close()
 		return nil, err
@@ -50,7 +54,12 @@ func open(ctx context.Context, client *clientv3.Client, prefix string, notify dr
 }
 
 func (s *store) Traits() driver.Traits {
-	return driver.Traits{Name: "etcd", Guarantees: driver.Strict | driver.Fenced | driver.Fair, Sessions: true, Detacher: s}
+	traits := driver.Traits{Name: "etcd", Guarantees: driver.Strict | driver.Fenced | driver.Fair, Sessions: true, Detacher: s}
+	if s.flawed != "" {
+		traits.Name = "a cluster of etcd " + s.flawed + " (fixed in " + mended + ")"
+		traits.Guarantees &^= driver.Strict
+	}
+	return traits
 }
 
 func (s *store) Close() error {
