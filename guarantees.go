@@ -28,7 +28,7 @@ var guarantees = []struct {
 	guarantee     Guarantees
 	word, lacking string
 }{
-	{Strict, "strict", "can free a lock before its holder knows; use zk, a recent etcd, sqlite, or postgres or mysql with lease rows"},
+	{Strict, "strict", "can free a lock before its holder knows; use zk, etcd, sqlite, or postgres or mysql with lease rows"},
 	{Fenced, "fenced", "cannot guarantee fencing tokens; use postgres, mysql, sqlite, zk or etcd"},
 	{Fair, "fair", "does not serve waiters in order; use redis, zk, etcd, sqlite, or postgres or mysql with lease rows"},
 }

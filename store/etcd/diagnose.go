@@ -35,14 +35,13 @@ func (s *store) Diagnose(ctx context.Context, ttl time.Duration) (findings []dri
 	}
 	check("the TTL", "etcdctl lease grant", func(ctx context.Context) (driver.Finding, error) { return s.checkTTL(ctx, ttl) })
 	check("alarms", "etcdctl alarm list", s.checkAlarms)
-	voters := 0
-	check("the members", "etcdctl member list", func(ctx context.Context) (f driver.Finding, err error) {
-		voters, err = s.countVoters(ctx)
+	check("the members", "etcdctl member list", func(ctx context.Context) (driver.Finding, error) {
+		voters, err := s.countVoters(ctx)
 		return judgeSize(voters, s.members()), err
 	})
 	check("compaction", "the server's flags", s.checkHistory)
 	for _, endpoint := range s.client.Endpoints() {
-		check(endpoint, "etcdctl endpoint status", func(ctx context.Context) (driver.Finding, error) { return s.checkEndpoint(ctx, endpoint, voters == 1) })
+		check(endpoint, "etcdctl endpoint status", func(ctx context.Context) (driver.Finding, error) { return s.checkEndpoint(ctx, endpoint) })
 	}
 	return findings
 }
@@ -79,6 +78,14 @@ func (s *store) checkAlarms(ctx context.Context) (driver.Finding, error) {
 	return driver.Finding{What: "no alarm is raised"}, nil
 }
 
+func (s *store) countVoters(ctx context.Context) (int, error) {
+	list, err := s.client.MemberList(ctx)
+	if err != nil {
+		return 0, err
+	}
+	return len(slices.DeleteFunc(list.Members, func(m *pb.Member) bool { return m.IsLearner })), nil
+}
+
 func judgeSize(voters, addresses int) driver.Finding {
 	switch {
 	case voters == 1:
@@ -110,7 +117,7 @@ func (s *store) checkHistory(ctx context.Context) (driver.Finding, error) {
 	return driver.Finding{What: "etcd keeps fewer than a million old revisions"}, nil
 }
 
-func (s *store) checkEndpoint(ctx context.Context, endpoint string, alone bool) (driver.Finding, error) {
+func (s *store) checkEndpoint(ctx context.Context, endpoint string) (driver.Finding, error) {
 	status, err := s.client.Status(ctx, endpoint)
 	switch {
 	case errors.Is(err, rpctypes.ErrPermissionDenied):
@@ -119,11 +126,6 @@ func (s *store) checkEndpoint(ctx context.Context, endpoint string, alone bool) 
 		return driver.Finding{Level: driver.Warning, What: fmt.Sprintf("%s does not answer: %v", endpoint, err), Remedy: "bring it back, or take it out of the URL"}, nil
 	case status.Leader == 0:
 		return driver.Finding{Level: driver.Warning, What: endpoint + " has no leader", Remedy: "see that it can reach the other members"}, nil
-	case !alone && revokesWhenDeposed(status.Version):
-		return driver.Finding{
-			Level: driver.Warning, What: fmt.Sprintf("%s runs etcd %s, in which a leader that stalls and is replaced can revoke live leases", endpoint, status.Version),
-			Remedy: "upgrade; it is fixed in " + mended,
-		}, nil
 	}
 	return driver.Finding{What: fmt.Sprintf("%s runs etcd %s and has a leader", endpoint, status.Version)}, nil
 }

@@ -34,15 +34,16 @@ type mishap func(txn *pb.TxnRequest, send func() error) error
 // A rig is a driver on a real server, with a hand on its writes.
 type rig struct {
 	*store
-	t    *testing.T
-	next atomic.Pointer[mishap]
+	t      *testing.T
+	server *testserver.Quorum
+	next   atomic.Pointer[mishap]
 }
 
 // newRig connects as a URL does or, with own, as a program's own client would.
 func newRig(t *testing.T, own bool) *rig {
 	t.Parallel()
-	r := &rig{t: t}
-	u, err := storeurl.Parse("etcd://" + testserver.StartEtcd(t, 1).Hosts())
+	r := &rig{t: t, server: testserver.StartEtcd(t, 1)}
+	u, err := storeurl.Parse("etcd://" + r.server.Hosts())
 	r.must(err)
 	config, err := takeConfig(u)
 	r.must(err)

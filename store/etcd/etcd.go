@@ -1,9 +1,9 @@
 // Package etcd keeps locks in etcd, as "etcdctl lock" does. Importing it
 // registers etcd://, and etcds:// for TLS.
 //
-// It is [dlock.Fenced] and [dlock.Fair], and [dlock.Strict] except on a cluster
-// older than 3.4.31 or 3.5.13. A ticket is a leased key under its lock's name.
-// The revision that created it is both its place in the queue and its token.
+// It is [dlock.Strict], [dlock.Fenced] and [dlock.Fair]. A ticket is a leased
+// key under its lock's name. The revision that created it is both its place in
+// the queue and its token.
 package etcd
 
 import (

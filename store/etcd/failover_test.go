@@ -158,3 +158,30 @@ func TestRenewalsGetPastAFrozenMember(t *testing.T) {
 
 	outlives(t, lease, open(t, "etcd://"+leader.Addr), "job", 2*ttl)
 }
+
+// To a leader that wakes from a stall, every lease that it knew looks expired.
+func TestAStalledLeaderRevokesNoLiveLock(t *testing.T) {
+	t.Parallel()
+	const ttl = 10 * time.Second
+	for name, settings := range map[string][]string{"installed": nil, "recent": {testserver.Recent}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			cluster := testserver.StartEtcd(t, 3, settings...)
+			leader, others := cluster.Leader(t)
+			url := "etcd://" + others[0].Addr + "," + others[1].Addr
+			lease, rival := hold(t, open(t, url), "job", dlock.TTL(ttl)), open(t, url)
+			// It revokes these first, and so comes to the lock's only when it has been deposed.
+			raw := rawClient(t, cluster)
+			for range 20 {
+				_, err := raw.Grant(t.Context(), 5)
+				must(t, err)
+			}
+
+			leader.Signal(syscall.SIGSTOP)
+			outlives(t, lease, rival, "job", ttl+time.Second)
+			leader.Signal(syscall.SIGCONT)
+
+			outlives(t, lease, rival, "job", ttl/2)
+		})
+	}
+}

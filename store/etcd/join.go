@@ -106,11 +106,13 @@ func (s *store) join(ctx context.Context, t *ticket, called time.Time) (driver.A
 
 // put writes t's key if the condition holds, and then looks at the queue.
 func (s *store) put(ctx context.Context, t *ticket, home bool, condition clientv3.Cmp, look clientv3.Op) (seen sighting, err error) {
-	l, err := s.leaseFor(ctx, t, home)
+	l, err := s.leaseFor(ctx, t, home, anyTerm)
 	if err != nil {
 		return seen, err
 	}
-	if seen.beat, err = s.leases.recent(ctx, l); err != nil {
+	// Making do with two thirds of the TTL spares most Joins a keep-alive, and
+	// brings their first renewal forward.
+	if seen.beat, err = s.leases.since(ctx, l, time.Now().Add(-l.ttl/3)); err != nil {
 		return seen, err
 	}
 

@@ -21,6 +21,7 @@ var errElection = errors.New("etcd has just changed its leader")
 type lease struct {
 	id   clientv3.LeaseID
 	ttl  time.Duration // as granted
+	term uint64        // the latest that was known before the grant
 	dead atomic.Bool
 	last atomic.Pointer[beat]
 }
@@ -44,8 +45,12 @@ func (b *beat) age(at time.Time) time.Duration {
 // A deposed leader answers keep-alives too, and its successor never hears of
 // them. But if the majority is still in b's term, then the leader that counts
 // has had b, and any later one starts every lease afresh.
+//
+// That must also be the lease's own term. A leader that wakes from a stall takes
+// every lease that it knew for expired, and may have its successor revoke them
+// (etcd's issue 15247, which still happens on 3.7 if the whole process stalls).
 func (b *beat) vouch(called time.Time, header *pb.ResponseHeader) (time.Duration, error) {
-	if header.GetRaftTerm() != b.term {
+	if header.GetRaftTerm() != b.term || b.term != b.lease.term {
 		return 0, errElection
 	}
 	return b.lease.ttl - b.age(called), nil
@@ -69,7 +74,8 @@ func newLeases(c *cluster) *leases {
 func seconds(d time.Duration) int64 { return int64((d + time.Second - 1) / time.Second) }
 
 func (p *leases) grant(ctx context.Context, ttl time.Duration) (*lease, error) {
-	sent := time.Now()
+	// The answer's term may be later than that of the leader that made the grant.
+	term, sent := p.term.Load(), time.Now()
 	granted, err := hedge(ctx, p.cluster, func(ctx context.Context) (*clientv3.LeaseGrantResponse, error) {
 		return p.client.Grant(clientv3.WithRequireLeader(ctx), seconds(ttl))
 	})
@@ -77,7 +83,7 @@ func (p *leases) grant(ctx context.Context, ttl time.Duration) (*lease, error) {
 		return nil, err
 	}
 	p.note(granted.ResponseHeader)
-	l := &lease{id: granted.ID, ttl: time.Duration(granted.TTL) * time.Second}
+	l := &lease{id: granted.ID, ttl: time.Duration(granted.TTL) * time.Second, term: term}
 	l.last.Store(&beat{l, sent, granted.GetRaftTerm()})
 	return l, nil
 }
@@ -90,7 +96,7 @@ func (p *leases) shared(ctx context.Context, ttl time.Duration) (l *lease, err e
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		l = p.common[seconds(ttl)]
-		return l != nil && !l.spent()
+		return l != nil && !l.spent() && l.term == p.term.Load()
 	}
 	err = p.unless(ctx, current, func() error {
 		if l, err = p.grant(ctx, ttl); err != nil {
@@ -105,12 +111,11 @@ func (p *leases) shared(ctx context.Context, ttl time.Duration) (l *lease, err e
 	return l, err
 }
 
-// recent returns a beat that leaves l two thirds of its TTL. That spares most
-// Joins a keep-alive, and brings their first renewal forward.
-func (p *leases) recent(ctx context.Context, l *lease) (b *beat, err error) {
+// since returns a beat of l that is no older than a moment.
+func (p *leases) since(ctx context.Context, l *lease, moment time.Time) (b *beat, err error) {
 	fresh := func() bool {
 		b = l.last.Load()
-		return b.age(time.Now()) < l.ttl/3 && b.term == p.term.Load()
+		return b.age(moment) == 0 && b.term == p.term.Load()
 	}
 	err = p.unless(ctx, fresh, func() error {
 		b, err = p.renew(ctx, l)

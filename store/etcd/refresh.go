@@ -34,6 +34,7 @@ type renewal struct {
 	index   int
 	beat    *beat
 	beatErr error
+	readAt  time.Time // just after its key was read
 }
 
 func (s *store) Refresh(ctx context.Context, tickets []*driver.Ticket, report driver.Report) {
@@ -84,7 +85,7 @@ func (r *round) renew(l *lease, renewals []*renewal) {
 	}
 	var steady, others []*renewal
 	for _, n := range renewals {
-		if n.beat, n.beatErr = b, err; n.was.seated && n.was.modified != 0 {
+		if n.beat, n.beatErr = b, err; n.was.seated && n.was.modified != 0 && err == nil && b.term == l.term {
 			steady = append(steady, n)
 		} else {
 			others = append(others, n)
@@ -135,8 +136,9 @@ func (r *round) check(renewals []*renewal) {
 	for _, n := range compared {
 		r.answer(n, driver.Answer{State: driver.Held, Token: n.was.created}, response.Header)
 	}
-	found := response.Responses
+	found, readAt := response.Responses, time.Now()
 	for i, n := range fetched {
+		n.readAt = readAt
 		e, stillBlocked := entryIn(n.dir, found[0]), false
 		if found = found[1:]; blockers[i] != nil {
 			blocker := entryIn(n.dir, found[0])
@@ -146,7 +148,7 @@ func (r *round) check(renewals []*renewal) {
 		case !e.usable(n.ID) || e.created != n.was.created || e.claimant != n.claimant:
 			r.report(n.index, e.gone(n.ID), nil)
 		case stillBlocked:
-			r.answer(n, driver.Answer{State: driver.Waiting, Holder: holders[i]}, response.Header)
+			r.wait(n, e, driver.Answer{State: driver.Waiting, Holder: holders[i]}, response.Header)
 		case n.was.admitted:
 			r.hold(n, e, response.Header)
 		default:
@@ -174,7 +176,7 @@ func (r *round) advance(n *renewal, e *entry, header *pb.ResponseHeader) {
 	case place < q.holders():
 		r.hold(n, e, header)
 	default:
-		r.answer(n, blocked(driver.Waiting, q, 1), header)
+		r.wait(n, e, blocked(driver.Waiting, q, 1), header)
 	}
 }
 

@@ -10,7 +10,7 @@ import (
 
 func TestAKeepAliveCountsOnlyInItsOwnTerm(t *testing.T) {
 	sent := time.Now()
-	b := &beat{lease: &lease{ttl: 10 * time.Second}, sent: sent, term: 7}
+	b := &beat{lease: &lease{ttl: 10 * time.Second, term: 7}, sent: sent, term: 7}
 	for called, want := range map[time.Time]time.Duration{
 		sent.Add(-time.Second):             10 * time.Second,
 		sent.Add(3 * time.Second):          7 * time.Second,
@@ -23,14 +23,8 @@ func TestAKeepAliveCountsOnlyInItsOwnTerm(t *testing.T) {
 	if ttl, err := b.vouch(sent, &pb.ResponseHeader{RaftTerm: 8}); ttl != 0 || !errors.Is(err, errElection) {
 		t.Errorf("after an election, got %v, %v", ttl, err)
 	}
-}
-
-func TestReleasesThatRevokeWhenDeposed(t *testing.T) {
-	for version, want := range map[string]bool{
-		"3.3.27": true, "3.4.30": true, "3.4.31": false, "3.5.12": true, "3.5.13": false, "3.6.0-rc.1": false, "4.0.0": false, "": false,
-	} {
-		if got := revokesWhenDeposed(version); got != want {
-			t.Errorf("for %q got %v", version, got)
-		}
+	b.term = 8
+	if ttl, err := b.vouch(sent, &pb.ResponseHeader{RaftTerm: 8}); ttl != 0 || !errors.Is(err, errElection) {
+		t.Errorf("on a lease from before an election, got %v, %v", ttl, err)
 	}
 }

@@ -16,7 +16,6 @@ type store struct {
 	leases *leases
 	notify driver.Notify
 	hangUp func()
-	flawed string // the release, if it keeps this cluster from being Strict
 
 	ctx     context.Context // ends with Close
 	stop    context.CancelFunc
@@ -40,26 +39,19 @@ func open(ctx context.Context, client *clientv3.Client, prefix string, notify dr
 	s.ctx, s.stop = context.WithCancel(context.Background())
 
 	// Unlike other reads, this one waits for an election to end.
-	_, err := hedge(ctx, c, func(ctx context.Context) (*clientv3.TxnResponse, error) {
+	response, err := hedge(ctx, c, func(ctx context.Context) (*clientv3.TxnResponse, error) {
 		return client.Txn(ctx).Then(clientv3.OpGet(s.barrierKey(0, 0))).Commit()
 	})
-	if err == nil {
-		s.flawed, err = c.flawedRelease(ctx)
-	}
 	if err != nil {
 		_ = s.Close()
 		return nil, err
 	}
+	c.note(response.Header)
 	return s, nil
 }
 
 func (s *store) Traits() driver.Traits {
-	traits := driver.Traits{Name: "etcd", Guarantees: driver.Strict | driver.Fenced | driver.Fair, Sessions: true, Detacher: s}
-	if s.flawed != "" {
-		traits.Name = "a cluster of etcd " + s.flawed + " (fixed in " + mended + ")"
-		traits.Guarantees &^= driver.Strict
-	}
-	return traits
+	return driver.Traits{Name: "etcd", Guarantees: driver.Strict | driver.Fenced | driver.Fair, Sessions: true, Detacher: s}
 }
 
 func (s *store) Close() error {

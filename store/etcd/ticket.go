@@ -8,7 +8,10 @@ import (
 	"github.com/dlock/dlock/internal/driver"
 )
 
-const maxFreeSlots = 1024
+const (
+	maxFreeSlots = 1024
+	anyTerm      = 0
+)
 
 // A ticket is what the driver remembers of one, from Join or Claim until it ends.
 type ticket struct {
@@ -26,7 +29,7 @@ type standing struct {
 	home, away *lease
 
 	created    int64 // 0 until the key is known to have been written
-	modified   int64 // when the key was last known to be usable
+	modified   int64 // when the key was last known to be usable; 0 while it changes leases
 	admittedAt int64 // in Unix milliseconds, if it had to wait
 	atHome     bool
 	admitted   bool
@@ -122,18 +125,25 @@ func (s *store) forget(t *ticket, vacated bool) {
 func (t *ticket) waitsAtHome() bool { return !t.Fixed && seconds(t.WaiterTTL()) == seconds(t.TTL) }
 
 // leaseFor returns t's home or away lease. It keeps to one for as long as that
-// lives, so that a late request cannot move the key to where nobody renews it.
-func (s *store) leaseFor(ctx context.Context, t *ticket, home bool) (l *lease, err error) {
+// lives and is of the term, so that a late request cannot move the key to where
+// nobody renews it.
+func (s *store) leaseFor(ctx context.Context, t *ticket, home bool, term uint64) (l *lease, err error) {
 	field, ttl := &t.away, t.WaiterTTL()
 	if home {
 		field, ttl = &t.home, t.TTL
 	}
 	var had *lease
 	if s.update(t, func() { had = *field }); had != nil && !had.dead.Load() {
-		return had, nil
+		if term == anyTerm || term == had.term {
+			return had, nil
+		}
+		// Leave will no longer know of this lease.
+		if err := s.bar(ctx, t); err != nil {
+			return nil, err
+		}
 	}
 
-	if home && t.Fixed {
+	if home && (t.Fixed || t.claimant != driver.Joiner) {
 		l, err = s.leases.grant(ctx, ttl)
 	} else {
 		l, err = s.leases.shared(ctx, ttl)
@@ -143,7 +153,7 @@ func (s *store) leaseFor(ctx context.Context, t *ticket, home bool) (l *lease, e
 	}
 	s.update(t, func() {
 		if *field == had {
-			*field = l
+			*field, t.modified = l, 0
 		}
 		l = *field
 	})

@@ -127,7 +127,7 @@ func zooKeeper(t testserver.T) (string, []verify.Outage) {
 }
 
 func etcd(t testserver.T) (string, []verify.Outage) {
-	q := testserver.StartEtcd(t, 3, testserver.Recent, testserver.Divisible, testserver.Durable)
+	q := testserver.StartEtcd(t, 3, testserver.Divisible, testserver.Durable)
 	return "etcd://" + q.Hosts(), quorumOutages(t, q, "isolate the leader", leader(t, q))
 }
 
