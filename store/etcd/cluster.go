@@ -3,7 +3,6 @@ package etcd
 import (
 	"context"
 	"errors"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -21,9 +20,6 @@ const (
 	// one gets what its parent leaves.
 	maxOps = 128
 
-	maxMerged = maxOps / 2
-	lanes     = 2
-
 	// hedgeAfter is how long a member may be silent before the next is asked too.
 	hedgeAfter = 250 * time.Millisecond
 )
@@ -33,27 +29,18 @@ const (
 type cluster struct {
 	client *clientv3.Client
 	prefix string
-	writes *batch.Batcher[change, outcome]
+
+	writes, rewrites *batch.Batcher[change, outcome]
 
 	// These are from the latest response.
 	revision atomic.Int64
 	term     atomic.Uint64
 }
 
-// A change is a transaction on the keys of one name.
-type change struct {
-	dir string
-	txn clientv3.Op
-}
-
-type outcome struct {
-	response *pb.TxnResponse
-	err      error
-}
-
 func newCluster(client *clientv3.Client, prefix string) *cluster {
 	c := &cluster{client: client, prefix: prefix}
-	c.writes = batch.New(maxMerged, lanes, c.merge)
+	c.writes = batch.New(maxMerged, lanes, sender(c.sendOnce).merge)
+	c.rewrites = batch.New(maxMerged, width, sender(c.sendHedged).merge)
 	return c
 }
 
@@ -78,9 +65,20 @@ func (c *cluster) send(ctx context.Context, txn clientv3.Op) (*pb.TxnResponse, e
 // linearizable. It nests nothing, since etcd writes a nested transaction to its
 // log even if it only reads.
 func (c *cluster) read(ctx context.Context, conditions []clientv3.Cmp, gets ...clientv3.Op) (*pb.TxnResponse, error) {
-	return hedge(ctx, c, func(ctx context.Context) (*pb.TxnResponse, error) {
-		return c.send(ctx, clientv3.OpTxn(conditions, gets, nil))
-	})
+	return c.sendHedged(ctx, clientv3.OpTxn(conditions, gets, nil))
+}
+
+// sendOnce repeats a transaction only if a member says that it did not take it.
+func (c *cluster) sendOnce(ctx context.Context, txn clientv3.Op) (*pb.TxnResponse, error) {
+	response, err := c.send(ctx, txn)
+	for try := 1; errors.Is(err, rpctypes.ErrNoLeader) && try < 2*c.members(); try++ {
+		response, err = c.send(ctx, txn)
+	}
+	return response, err
+}
+
+func (c *cluster) sendHedged(ctx context.Context, txn clientv3.Op) (*pb.TxnResponse, error) {
+	return hedge(ctx, c, func(ctx context.Context) (*pb.TxnResponse, error) { return c.send(ctx, txn) })
 }
 
 // hedge returns the first good answer to a request that may be repeated. A
@@ -113,66 +111,6 @@ func hedge[T any](ctx context.Context, c *cluster, ask func(context.Context) (T,
 			if answered++; a.err == nil || answered == tries || rejected(a.err) || ctx.Err() != nil {
 				return a.value, explain(a.err, c.prefix)
 			}
-		}
-	}
-}
-
-// write runs a transaction on the keys in dir, merged with those of other callers.
-func (c *cluster) write(ctx context.Context, dir string, conditions []clientv3.Cmp, then []clientv3.Op, otherwise ...clientv3.Op) (*pb.TxnResponse, error) {
-	out, err := c.writes.Do(ctx, change{dir, clientv3.OpTxn(conditions, then, otherwise)})
-	if err != nil {
-		return nil, err
-	}
-	return out.response, explain(out.err, c.prefix)
-}
-
-// merge never puts two changes of one name in a transaction. Their keys would
-// share a revision, and the conditions of neither would see the other.
-func (c *cluster) merge(ctx context.Context, changes []change) ([]outcome, error) {
-	var groups [][]int
-	seen := make(map[string]int, len(changes))
-	for i, change := range changes {
-		n := seen[change.dir]
-		if seen[change.dir]++; n == len(groups) {
-			groups = append(groups, nil)
-		}
-		groups[n] = append(groups[n], i)
-	}
-
-	outcomes := make([]outcome, len(changes))
-	var others sync.WaitGroup
-	for _, group := range groups[1:] {
-		others.Go(func() { c.commit(ctx, changes, outcomes, group) })
-	}
-	c.commit(ctx, changes, outcomes, groups[0])
-	others.Wait()
-	return outcomes, nil
-}
-
-// commit runs the changes with these indexes as one transaction.
-func (c *cluster) commit(ctx context.Context, changes []change, outcomes []outcome, group []int) {
-	txn := changes[group[0]].txn
-	if len(group) > 1 {
-		nested := make([]clientv3.Op, len(group))
-		for n, i := range group {
-			nested[n] = changes[i].txn
-		}
-		txn = clientv3.OpTxn(nil, nested, nil)
-	}
-	response, err := c.send(ctx, txn)
-	for try := 1; errors.Is(err, rpctypes.ErrNoLeader) && try < 2*c.members(); try++ {
-		response, err = c.send(ctx, txn)
-	}
-
-	for n, i := range group {
-		switch {
-		case len(group) > 1 && rejected(err): // One bad change must not fail the rest.
-			c.commit(ctx, changes, outcomes, []int{i})
-		case len(group) > 1 && err == nil:
-			outcomes[i].response = response.Responses[n].GetResponseTxn()
-			outcomes[i].response.Header = response.Header
-		default:
-			outcomes[i] = outcome{response, err}
 		}
 	}
 }

@@ -5,6 +5,7 @@ package etcd_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"syscall"
 	"testing"
@@ -157,6 +158,28 @@ func TestRenewalsGetPastAFrozenMember(t *testing.T) {
 	defer others[0].Kill()
 
 	outlives(t, lease, open(t, "etcd://"+leader.Addr), "job", 2*ttl)
+}
+
+// The election has every key rewritten, and each third request goes to the frozen member.
+func TestManyLocksGetPastAFrozenLeader(t *testing.T) {
+	t.Parallel()
+	const ttl = 15 * time.Second
+	cluster := testserver.StartEtcd(t, 3)
+	leader, others := cluster.Leader(t)
+	c := open(t, "etcd://"+cluster.Hosts())
+	leases := make([]*dlock.Lease, 300)
+	for i := range leases {
+		leases[i] = hold(t, c, fmt.Sprint("job", i), dlock.TTL(ttl))
+	}
+	rival := open(t, "etcd://"+others[0].Addr+","+others[1].Addr)
+
+	leader.Signal(syscall.SIGSTOP)
+	defer leader.Kill()
+
+	outlives(t, leases[0], rival, "job0", ttl)
+	for _, lease := range leases {
+		must(t, context.Cause(lease.Context()))
+	}
 }
 
 // To a leader that wakes from a stall, every lease that it knew looks expired.

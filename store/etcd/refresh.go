@@ -51,7 +51,7 @@ func (s *store) Refresh(ctx context.Context, tickets []*driver.Ticket, report dr
 	var renewing errgroup.Group
 	renewing.SetLimit(width)
 	r.reading.SetLimit(width)
-	r.seating.SetLimit(maxMerged)
+	r.seating.SetLimit(width * maxMerged)
 	for l, renewals := range byLease {
 		run(&renewing, func() { r.renew(l, renewals) })
 	}

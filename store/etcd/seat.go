@@ -21,9 +21,13 @@ func (n *renewal) settled(e *entry, header *pb.ResponseHeader) bool {
 
 // wait answers for a waiter whose key has e in it.
 func (r *round) wait(n *renewal, e *entry, a driver.Answer, header *pb.ResponseHeader) {
-	if n.settled(e, header) {
+	switch {
+	case r.standingOf(n.ticket).admitted:
+		// Another round has been quicker. A holder must not go back to a waiter's lease.
+		r.hold(n, e, header)
+	case n.settled(e, header):
 		r.answer(n, a, header)
-	} else {
+	default:
 		r.answerMoved(n, e, a, n.was.atHome, header.GetRaftTerm())
 	}
 }
@@ -93,19 +97,24 @@ func (s *store) seat(ctx context.Context, t *ticket, e *entry, l *lease) (*pb.Re
 	if holds && !st.seated {
 		r.since = st.admittedAt
 	}
-	response, err := s.write(ctx, t.dir, e.unchanged(), []clientv3.Op{clientv3.OpPut(t.key, r.String(), clientv3.WithLease(l.id))})
+	response, err := s.rewrite(ctx, e, clientv3.OpPut(t.key, r.String(), clientv3.WithLease(l.id)))
 	if err != nil {
 		return nil, l.blame(err)
 	}
+	modified := response.Header.Revision
 	if !response.Succeeded {
-		return nil, errChanged
+		now := entryIn(t.dir, response.Responses[0])
+		if now == nil || now.record != r || now.created != e.created || now.lease != l.id {
+			return nil, errChanged
+		}
+		modified = now.modified
 	}
 	s.update(t, func() {
 		if l == t.home {
 			t.atHome, t.seated = true, t.seated || holds
 		}
 		if l == t.lease() {
-			t.modified = max(t.modified, response.Header.Revision)
+			t.modified = max(t.modified, modified)
 		}
 	})
 	return response.Header, nil

@@ -58,6 +58,7 @@ func (s *store) Close() error {
 	s.stop()
 	s.watches.Wait()
 	s.writes.Close()
+	s.rewrites.Close()
 	s.leases.close()
 	s.hangUp()
 	return nil

@@ -105,13 +105,19 @@ func TestAMoveThatFailsIsRepeated(t *testing.T) {
 				r.joined(driver.Held, ticketFor("").ID, false)
 			}
 			revoke := r.elect()
-			if r.befall(func(*pb.TxnRequest, func() error) error { return errLost }); sent {
-				r.loseReply(errLost)
+			var lose mishap
+			lose = func(_ *pb.TxnRequest, send func() error) error {
+				if r.befall(lose); sent {
+					_ = send()
+				}
+				return errLost
 			}
+			r.befall(lose)
 			known, _ := r.lookUp(ticket.ID)
 			if _, err := r.refreshOne(t.Context(), known); !errors.Is(err, errLost) {
 				t.Fatalf("got %v, want the move to fail", err)
 			}
+			r.next.Store(nil)
 
 			// Among so many, a holder that seemed steady would be checked by a condition alone.
 			var others []*driver.Ticket
@@ -149,5 +155,47 @@ func TestALateJoinWritesNothingOnTheLeaseThatWasLeft(t *testing.T) {
 
 	if left := r.contents(); left != "" {
 		t.Errorf("the late Join left %s", left)
+	}
+}
+
+func TestAMoveThatIsSentTwiceSucceeds(t *testing.T) {
+	r := newRig(t, false)
+	ticket := r.joined(driver.Held, "job", false)
+	revoke := r.elect()
+
+	r.loseReply(errLost)
+	r.renew(driver.Held, ticket)
+
+	revoke()
+	r.renew(driver.Held, ticket)
+}
+
+func TestASlowRoundLeavesANewHolderOnItsLease(t *testing.T) {
+	r := newRig(t, false)
+	ctx := t.Context()
+	join := func(want driver.State) *ticket {
+		given := ticketFor("pool")
+		given.Mode, given.Limit, given.TTL = driver.Counted, 1, time.Hour
+		r.expect(want)(r.Join(ctx, given))
+		known, _ := r.lookUp(given.ID)
+		return known
+	}
+	holder, next, last := join(driver.Held), join(driver.Waiting), join(driver.Waiting)
+	slow := &round{store: r.store, ctx: ctx, called: time.Now(), report: func(int, driver.Answer, error) {}}
+	finish := func(n *renewal) {
+		slow.renew(n.was.lease(), []*renewal{n})
+		_, _ = slow.reading.Wait(), slow.seating.Wait()
+	}
+	delayed := &renewal{ticket: next, was: r.standingOf(next)}
+	finish(&renewal{ticket: last, was: r.standingOf(last)}) // The round keeps the queue that this reads.
+
+	r.expect(driver.Unknown)(r.Leave(ctx, holder.Ticket))
+	r.expect(driver.Held)(r.refreshOne(ctx, next))
+	finish(delayed)
+
+	state, err := r.Inspect(ctx, "pool")
+	r.must(err)
+	if left := state.Holders[0].Left; left < time.Hour/2 {
+		t.Errorf("the holder was promised an hour, and its key has %v", left)
 	}
 }
