@@ -20,6 +20,9 @@ func (h *Hold) Detach() error {
 
 	var err error
 	if loss == nil {
+		// Whoever has a handle from before counts on the hold, or has attached by
+		// now, so it must stay even if it turns out to be broken.
+		h.exit.unclaim = h.claimant != driver.Joiner
 		var answer driver.Answer
 		answer, _, err = h.claim(context.Background(), h.claimant, driver.Detached)
 		// Refused means that a try whose reply was lost has worked, and that
@@ -31,8 +34,6 @@ func (h *Hold) Detach() error {
 			loss = gone(answer.Reason)
 		}
 	}
-	// Whoever has a handle from before counts on the hold, so it must stay.
-	h.exit.unclaim = loss == nil && h.claimant != driver.Joiner
 	_, _ = h.leave(context.Background(), brief)
 	if loss != nil {
 		return loss
