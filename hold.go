@@ -115,11 +115,14 @@ func (h *hold) close() {
 		}
 		last = l.unlock()
 	}
+	if last {
+		// Still under mu, or a Close that found nothing to do would drop the minimum hold.
+		h.kept.Discard(h.keep())
+	}
 	loss := h.loss
 	h.mu.Unlock()
 
 	if last {
-		h.kept.Discard(h.keep())
 		h.finish(EventReleased, loss)
 	}
 }
