@@ -125,8 +125,8 @@ func (s *store) forget(t *ticket, vacated bool) {
 func (t *ticket) waitsAtHome() bool { return !t.Fixed && seconds(t.WaiterTTL()) == seconds(t.TTL) }
 
 // leaseFor returns t's home or away lease. It keeps to one for as long as that
-// lives and is of the term, so that a late request cannot move the key to where
-// nobody renews it.
+// lives and is not older than the term, so that a late request cannot move the key
+// to where nobody renews it.
 func (s *store) leaseFor(ctx context.Context, t *ticket, home bool, term uint64) (l *lease, err error) {
 	field, ttl := &t.away, t.WaiterTTL()
 	if home {
@@ -134,7 +134,7 @@ func (s *store) leaseFor(ctx context.Context, t *ticket, home bool, term uint64)
 	}
 	var had *lease
 	if s.update(t, func() { had = *field }); had != nil && !had.dead.Load() {
-		if term == anyTerm || term == had.term {
+		if term <= had.term {
 			return had, nil
 		}
 		// Leave will no longer know of this lease.
