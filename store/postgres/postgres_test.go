@@ -88,6 +88,7 @@ func TestURLs(t *testing.T) {
 
 func TestYourOwnPool(t *testing.T) {
 	t.Parallel()
+	conformance.LogPauses(t)
 	server := testserver.StartPostgres(t)
 	pool, err := pgxpool.New(t.Context(), server.URL+"&pool_max_conns=1")
 	must(t, err)
@@ -118,7 +119,9 @@ func TestYourOwnPool(t *testing.T) {
 		}
 		must(t, errors.Join(pool.Ping(t.Context()), db.Ping()))
 		for _, lease := range leases {
-			must(t, lease.Context().Err())
+			if err := context.Cause(lease.Context()); err != nil {
+				t.Fatalf("store %d: %v", i, err)
+			}
 		}
 		must(t, c.Close())
 	}
