@@ -3,6 +3,8 @@ package zk
 import (
 	"context"
 
+	gozk "github.com/go-zookeeper/zk"
+
 	"github.com/dlock/dlock/internal/batch"
 	"github.com/dlock/dlock/internal/driver"
 )
@@ -15,6 +17,21 @@ func AbandonAfterWrite(d driver.Driver) {
 		defer s.end(errAbandoned)
 		return s.commit(changes), nil
 	})
+}
+
+// DelayWrite has the nth write from now fail unsent, on the session that an idle
+// driver used last. It takes effect when arrive is called.
+func DelayWrite(d driver.Driver, n int) (arrive func() error) {
+	s := d.(*client).latest
+	var late []change
+	s.writes = batch.New(1, 1, func(_ context.Context, changes []change) ([]outcome, error) {
+		if n--; n != 0 {
+			return s.commit(changes), nil
+		}
+		late = changes
+		return []outcome{{err: gozk.ErrConnectionClosed}}, nil
+	})
+	return func() error { return s.commit(late)[0].err }
 }
 
 // KnownDirectories returns how many directories a driver remembers.

@@ -61,6 +61,7 @@ func (t *ticket) join(ttl time.Duration) (driver.Answer, error) {
 	if answer.State != driver.Waiting || objection == nil && !t.Try {
 		return answer, nil
 	}
+	t.spent = true
 	if _, err := t.remove(); err != nil {
 		return driver.Answer{}, err
 	}
@@ -74,6 +75,9 @@ func (t *ticket) enter() error {
 		if err := t.search(); err != nil {
 			return err
 		}
+	}
+	if t.spent {
+		return driver.ErrSpent
 	}
 	if at, known := t.about(check); known {
 		if err := t.reread(); err != nil {
@@ -94,8 +98,10 @@ func (t *ticket) enter() error {
 		case errors.Is(out.err, gozk.ErrNoNode):
 			continue // The server has just removed the empty directory.
 		case out.err != nil:
-			t.doubt = true
-			return explain(out.err, t.dir)
+			err := explain(out.err, t.dir)
+			_, refused := errors.AsType[*driver.Refusal](err)
+			t.doubt, t.unanswered = true, !refused
+			return err
 		case marked:
 			t.adopt(path.Base(out.path), out.parent.Mzxid, out.parent.NumChildren == 1)
 			return nil

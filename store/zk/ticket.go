@@ -3,7 +3,6 @@ package zk
 import (
 	"context"
 	"errors"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -21,10 +20,12 @@ type ticket struct {
 
 	// turn is held by the Join or Leave under way, until its requests have been
 	// answered or have failed. It guards the fields below it.
-	turn    sync.Mutex
-	doubt   bool // a node may have been created that we do not know of
-	madeDir bool
-	oneOff  bool // it made the directory, for a name that had not been used lately
+	turn       sync.Mutex
+	doubt      bool // a node may have been created that we do not know of
+	unanswered bool // a create may still be on its way
+	spent      bool // it must not be granted, since its node may be deleted at any time
+	madeDir    bool
+	oneOff     bool // it made the directory, for a name that had not been used lately
 
 	// The client's mutex guards the rest.
 	held    bool
@@ -101,23 +102,22 @@ func (t *ticket) about(v verb) (change, bool) {
 
 // search settles the doubt, and adopts the node if there is one.
 func (t *ticket) search() error {
-	// Once a later write has gone through, a create has happened or never will.
+	// A write brings the server up to date with the majority.
 	err := t.write(change{verb: check, path: t.dir, version: -1}).err
-	if errors.Is(err, gozk.ErrNoNode) {
-		t.doubt = false
-		return nil
-	}
-	if err != nil {
+	if err != nil && !errors.Is(err, gozk.ErrNoNode) {
 		return explain(err, t.dir)
 	}
-	q, err := t.readQueue(t.dir)
-	if err != nil {
+	name, err := t.findNode(t.dir, t.ID)
+	switch {
+	case err != nil:
 		return err
+	case name != "":
+		t.adopt(name, 0, false)
+	case t.unanswered:
+		t.spent = true
+		t.tasks.Go(func() { t.hunt(t.dir, t.ID) })
 	}
-	if i := slices.IndexFunc(q, func(n node) bool { return n.id == t.ID }); i >= 0 {
-		t.adopt(q[i].name, 0, false)
-	}
-	t.doubt = false
+	t.doubt, t.unanswered = false, false
 	return nil
 }
 
