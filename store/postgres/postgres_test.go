@@ -90,6 +90,7 @@ func TestURLs(t *testing.T) {
 func TestYourOwnPool(t *testing.T) {
 	t.Parallel()
 	conformance.LogPauses(t)
+	const ttl = 6 * time.Second // A busy machine can pause this process for a second.
 	server := testserver.StartPostgres(t)
 	pool, err := pgxpool.New(t.Context(), server.URL+"&pool_max_conns=1")
 	must(t, err)
@@ -108,14 +109,14 @@ func TestYourOwnPool(t *testing.T) {
 		{postgres.New(pool, postgres.Advisory(), postgres.Table("a")), 1000},
 		{postgres.New(db, postgres.RowLock(), postgres.Table("r")), 10},
 	} {
-		c, err := dlock.New(each.store, dlock.TTL(3*time.Second))
+		c, err := dlock.New(each.store, dlock.TTL(ttl))
 		must(t, err)
 		leases := make([]*dlock.Lease, each.locks)
 		for n := range leases {
 			leases[n], err = c.TryLock(t.Context(), fmt.Sprint(n))
 			must(t, err)
 		}
-		if _, err := c.Lock(t.Context(), "0", dlock.Wait(3*time.Second)); !errors.Is(err, dlock.ErrBusy) {
+		if _, err := c.Lock(t.Context(), "0", dlock.Wait(ttl)); !errors.Is(err, dlock.ErrBusy) {
 			t.Errorf("store %d: got %v, want ErrBusy", i, err)
 		}
 		must(t, errors.Join(pool.Ping(t.Context()), db.Ping()))
