@@ -22,10 +22,6 @@ import (
 	"github.com/dlock/dlock/internal/driver"
 )
 
-// width is how many scenarios run at once. They mostly wait, so it does not
-// depend on the number of processors.
-const width = 8
-
 // defaultTTL leaves a renewal over a second and a half. Beside the other
 // scenarios on a busy core, one can take more than a second.
 const defaultTTL = 3 * time.Second
@@ -62,7 +58,7 @@ func Run(t *testing.T, target Target) {
 
 	together := func(scenarios ...[]scenario) {
 		var running sync.WaitGroup
-		slots := make(chan struct{}, width)
+		slots := make(chan struct{}, cmp.Or(target.Width, 8))
 		for _, s := range slices.Concat(scenarios...) {
 			slots <- struct{}{}
 			running.Go(func() {

@@ -35,6 +35,14 @@ type Target struct {
 	// RowLocks is set if a sweep locks a free name, so that Lock may wait for it.
 	RowLocks bool
 
+	// BareMajority is set if a majority takes every server that is up. A renewal
+	// that races a release may then find the hold on only some, and have no answer.
+	BareMajority bool
+
+	// Width is how many scenarios run at once. They mostly wait, so the default
+	// of 8 does not depend on the number of processors.
+	Width int
+
 	// TTL is what the tests ask for, and the store must grant. The default is 3s.
 	TTL time.Duration
 

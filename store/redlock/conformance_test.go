@@ -34,7 +34,7 @@ func TestConformance(t *testing.T) {
 			}
 			servers = servers[down:]
 			conformance.Run(t, conformance.Target{
-				URL: urlOf(addrs...), Addrs: addrs, SafeBreak: true, NoTokens: true, NoWaiters: true,
+				URL: urlOf(addrs...), Addrs: addrs, SafeBreak: true, NoTokens: true, NoWaiters: true, BareMajority: down > 0,
 				Count: func(t *testing.T) int { return testserver.CountKeys(t, servers...) },
 				Restart: func(t *testing.T) {
 					for _, server := range servers {

@@ -17,6 +17,9 @@ func TestConformance(t *testing.T) {
 		URL:        "sqlite://" + path,
 		Guarantees: driver.Strict | driver.Fenced | driver.Fair,
 		Shared:     true, Counted: true, Detach: true, SafeBreak: true,
+		// The file has one writer, and the race detector makes it many times slower.
+		// On a busy core, more scenarios than this would starve each other's renewals.
+		Width: 4,
 		Count: func(t *testing.T) (n int) {
 			if err := rawFile(t, path).QueryRow("SELECT count(*) FROM dlock_tickets").Scan(&n); err != nil {
 				t.Fatal(err)
